@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test quick lint format
+
+## Train a small model on three processes, here.
+demo: .venv/.demo
+	$(BIN)/drawbar run --python $(BIN)/python examples/pytorch/job.yaml
+
+## Everything that CI runs.
+test: lint
+	$(BIN)/pytest
+
+## The inner loop: no API server, cluster or framework.
+quick: lint
+	$(BIN)/pytest -q -m "not (apiserver or frameworks or cluster or slow)"
+
+lint: .venv/.dev
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Drawbar needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+.venv/.demo: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable . torch==2.13.0 numpy
+	@touch $@

@@ -1,0 +1,1 @@
+"""Private. One small module for each kind of job."""

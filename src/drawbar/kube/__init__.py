@@ -1,0 +1,1 @@
+"""Private. A small asynchronous Kubernetes client. It knows nothing of training."""

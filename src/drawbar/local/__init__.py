@@ -1,0 +1,1 @@
+"""Private. Carries plans out as processes on this machine."""

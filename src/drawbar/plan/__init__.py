@@ -1,0 +1,1 @@
+"""Private. The lifecycle: a job, what is observed and the time in; actions and status out."""

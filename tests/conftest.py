@@ -1,0 +1,3 @@
+"""Fixtures live in `tests/support`, one module for each subject."""
+
+pytest_plugins = []
