@@ -1,3 +1,5 @@
 """Fixtures live in `tests/support`, one module for each subject."""
 
-pytest_plugins = []
+pytest_plugins = [
+    "tests.support.apiserver",
+]
