@@ -1,0 +1,121 @@
+"""What a kind of job tells the lifecycle. The defaults are those that Kubeflow's v1 kinds share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from drawbar.jobs import labels as keys
+from drawbar.jobs.kind import Kind, Manifest
+from drawbar.jobs.model import Job, Problem, Replica, Role
+from drawbar.jobs.pods import Pod
+from drawbar.jobs.site import Site
+
+_MAX_NAME = 63  # of a Service, a host name and a label's value
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    """How one job starts, restarts and ends."""
+
+    lead: Replica  # the one that the others dial
+    masters: Sequence[Replica]  # labelled `job-role=master`, which the SDK and Katib look for
+    deciders: Sequence[Replica]  # the job succeeds when they all have
+    any_decides: bool = False  # or when any one has
+    first: Sequence[Replica] = ()  # all others wait at the start gate for these
+    first_needed: int | None = None  # or for this many of them
+    awaited: frozenset[str] = frozenset({"Worker"})  # roles that get time to finish after that
+    perpetual: frozenset[str] = frozenset()  # roles that `Always` restarts even after exit 0
+    restart: Literal["group", "replica"] = "group"
+    keystone: Replica | None = None  # losing it restarts the group even under `replica`
+    minimum: Mapping[str, int] = {}  # elastic roles, and how few replicas will do
+
+
+class Variable(Struct, frozen=True):
+    """A firm variable (a rank, a size or an address) overrides the user's; others give way."""
+
+    name: str
+    value: str | int
+    firm: bool = True
+    from_field: bool = False  # the value is a field path, such as `status.podIP`
+
+
+class Peers(Struct, frozen=True):
+    """How one replica reaches the others."""
+
+    framework: "Framework"
+    job: Job
+    site: Site
+    aliases: Mapping[Replica, str] = {}
+
+    @property
+    def is_local(self) -> bool:
+        return self.site.loopback is not None
+
+    def name(self, replica: Replica) -> str:
+        """The replica's host name, which is the same in every pod."""
+        return "127.0.0.1" if self.is_local else self.framework.host_name(self.job, replica)
+
+    def host(self, replica: Replica) -> str:
+        """The best address to dial, which after a restart may be the lead's IP."""
+        return self.aliases.get(replica) or self.name(replica)
+
+    def port(self, replica: Replica) -> int:
+        if self.site.loopback:
+            return self.site.loopback.ports[replica]
+        return self.job.role(replica.role).port
+
+
+class Framework:
+    kind: ClassVar[Kind]
+    variables_for_all: ClassVar[bool] = True  # or only for the training container
+    companion_kinds: ClassVar[tuple[str, ...]] = ()
+
+    def rules(self, job: Job) -> Rules:
+        """The job has a role, but may have problems."""
+        raise NotImplementedError
+
+    def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterable[Variable]:
+        raise NotImplementedError
+
+    def problems(self, job: Job) -> Iterable[Problem]:
+        """What is wrong with a job that is well formed, by the kind's own rules."""
+        return ()
+
+    def template(self, job: Job, role: Role, site: Site) -> Manifest:
+        """The role's pod template, with whatever the kind adds to it."""
+        return role.template
+
+    def companions(self, job: Job, pods: Mapping[Replica, Pod], site: Site) -> Iterable[Manifest]:
+        """Other objects that the job has while it is active. They are made before its pods."""
+        return ()
+
+    def at_rest(self, job: Job, site: Site) -> Iterable[Manifest]:
+        """The companions that stay, in this form, once the job is suspended or has ended."""
+        return ()
+
+    def pod_name(self, job: Job, replica: Replica) -> str:
+        return f"{job.name}-{replica.role.lower()}-{replica.number}"
+
+    def host_name(self, job: Job, replica: Replica) -> str:
+        return self.pod_name(job, replica)
+
+    def job_labels(self, job: Job) -> dict[str, str]:
+        """The labels that select all of the job's pods."""
+        return {keys.JOB_NAME: job.name, keys.OPERATOR_NAME: self.kind.controller}
+
+    def replica_labels(self, job: Job, replica: Replica) -> dict[str, str]:
+        return {
+            **self.job_labels(job),
+            keys.REPLICA_TYPE: replica.role.lower(),
+            keys.REPLICA_INDEX: str(replica.number),
+        }
+
+    def name_problems(self, job: Job) -> Iterable[Problem]:
+        last = (Replica(role.name, role.replicas - 1) for role in job.roles)
+        longest = max((self.pod_name(job, replica) for replica in last), key=len, default="")
+        if len(longest) > _MAX_NAME:
+            yield Problem(
+                "metadata.name",
+                f"gives the pod name {longest!r}, which has {len(longest)} characters where "
+                f"{_MAX_NAME} are allowed; shorten the job's name by {len(longest) - _MAX_NAME}",
+            )

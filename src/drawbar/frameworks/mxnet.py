@@ -1,0 +1,80 @@
+"""MXJob: ps-lite's `DMLC_*` variables for training and BytePS, and `MX_CONFIG` for TVM tuning."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from drawbar.frameworks.base import Framework, Peers, Rules, Variable
+from drawbar.jobs.kind import Kind, RoleKind
+from drawbar.jobs.model import Job, Problem, Replica
+
+
+class MXNet(Framework):
+    kind = Kind(
+        name="MXJob",
+        framework="mxnet",
+        replica_field="mxReplicaSpecs",
+        roles=(
+            RoleKind("Scheduler", single=True),
+            RoleKind("Server"),
+            RoleKind("Worker"),
+            RoleKind("TunerTracker", single=True),
+            RoleKind("TunerServer"),
+            RoleKind("Tuner", single=True),
+        ),
+        container="mxnet",
+        port_name="mxjob-port",
+        port=9091,
+        options={
+            "jobMode": {"type": "string", "enum": ["MXTrain", "MXTune", "dist", "local"]},
+            "successPolicy": {"type": "string", "enum": ["", "AllWorkers"]},
+        },
+        any_case_roles=True,
+        served_versions=("v1beta1", "v1alpha1"),
+    )
+
+    def rules(self, job: Job) -> Rules:
+        # The scheduler and the servers exit 0 even when a worker crashed, so they decide nothing.
+        deciders = job.members("Tuner") or job.members("Worker")
+        hubs = job.members("Scheduler", "TunerTracker")
+        return Rules(
+            lead=job.first("Scheduler", "TunerTracker", "Worker"),
+            masters=deciders[:1],
+            deciders=deciders,
+            first=hubs,
+        )
+
+    def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
+        scheduler = Replica("Scheduler", 0) if job.count("Scheduler") else None
+        yield Variable("MX_CONFIG", _config(job, replica, peers))
+        yield Variable("DMLC_PS_ROOT_PORT", peers.port(scheduler) if scheduler else 0)
+        yield Variable("DMLC_PS_ROOT_URI", peers.host(scheduler) if scheduler else "")
+        yield Variable("DMLC_NUM_SERVER", job.count("Server"))
+        yield Variable("DMLC_NUM_WORKER", job.count("Worker"))
+        yield Variable("DMLC_ROLE", replica.role.lower())
+        # On Kubernetes this makes the scheduler listen on every interface.
+        yield Variable("DMLC_USE_KUBERNETES", int(not peers.is_local), firm=False)
+        if replica.role == "Worker":
+            yield Variable("DMLC_WORKER_ID", replica.number)
+        if peers.is_local:
+            yield Variable("DMLC_NODE_HOST", "127.0.0.1")
+
+    def problems(self, job: Job) -> Iterator[Problem]:
+        path = f"spec.{self.kind.replica_field}"
+        if not job.count("Worker") and not job.count("Tuner"):
+            yield Problem(path, "has nothing that could finish the job; add a Worker or a Tuner")
+        if job.count("Server") and not job.count("Scheduler"):
+            yield Problem(path, "has Servers, which register with a Scheduler; add one")
+
+
+def _config(job: Job, replica: Replica, peers: Peers) -> str:
+    roles = sorted(job.roles, key=lambda role: role.name.lower())
+    cluster, labels = {}, {}
+    for role in roles:
+        annotations = (role.template.get("metadata") or {}).get("annotations") or {}
+        labels[role.name.lower()] = annotations.get("tuner-server-key", "")
+        cluster[role.name.lower()] = [
+            {"url": peers.host(member), "port": peers.port(member)} for member in role.members
+        ]
+    task = {"type": replica.role.lower(), "index": replica.number}
+    return msgspec.json.encode({"cluster": cluster, "labels": labels, "task": task}).decode()

@@ -1,0 +1,53 @@
+"""How a kind of job is spelled in the API. Reading, validation and the CRDs all follow from it."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+RestartPolicy = Literal["Never", "OnFailure", "Always", "ExitCode"]
+Manifest = dict[str, Any]
+
+
+class RoleKind(Struct, frozen=True):
+    """A key that the kind's replica map may have."""
+
+    name: str
+    single: bool = False  # at most one replica
+    required: bool = False
+    default_replicas: int = 1
+
+
+class Kind(Struct, frozen=True, eq=False, kw_only=True):
+    name: str
+    framework: str  # the `framework` label of metrics
+    replica_field: str
+    roles: tuple[RoleKind, ...]
+    container: str | None  # the training container's name; None means the first container
+    port_name: str | None  # None means no port and no Services
+    port: int = 0
+    restart_policy: RestartPolicy = "Never"
+    options: Mapping[str, Manifest] = {}  # OpenAPI schemas of the kind's other `spec` fields
+    any_case_roles: bool = False  # Kubeflow takes `worker` for `Worker` in some kinds
+    scalable: bool = False  # has `/scale`, over its Workers
+    served_versions: tuple[str, ...] = ()  # old versions that the API server also serves
+    readable_versions: tuple[str, ...] = ()  # old versions that only the command line reads
+    group: str = "kubeflow.org"
+    version: str = "v1"
+
+    @property
+    def singular(self) -> str:
+        return self.name.lower()
+
+    @property
+    def plural(self) -> str:
+        return f"{self.singular}s"
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}"
+
+    @property
+    def controller(self) -> str:
+        """The `operator-name` label, which Kueue selects pods by, and the source of Events."""
+        return f"{self.singular}-controller"

@@ -1,0 +1,15 @@
+"""The labels, annotations and names that Drawbar puts on the objects it makes."""
+
+JOB_NAME = "training.kubeflow.org/job-name"
+OPERATOR_NAME = "training.kubeflow.org/operator-name"  # on every child: the caches select by it
+REPLICA_TYPE = "training.kubeflow.org/replica-type"
+REPLICA_INDEX = "training.kubeflow.org/replica-index"
+JOB_ROLE = "training.kubeflow.org/job-role"
+ATTEMPT = "drawbar/attempt"
+REPLACEMENT = "drawbar/replacement"  # within an attempt; absent on a replica's first pod
+
+GATE = "drawbar/gate"  # set to let a waiting pod start
+LEAD_ADDRESS = "drawbar/lead-address"
+DIGEST = "drawbar/digest"  # of the manifest that a child was last made from
+
+GATE_CONTAINER = "drawbar-gate"

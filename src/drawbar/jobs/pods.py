@@ -1,0 +1,185 @@
+"""The fields of a pod that the lifecycle reads. The rest is never decoded, so caches stay small."""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from drawbar.jobs import labels as keys
+
+MESH_PROXIES = frozenset({"istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"})
+
+
+class _View(Struct, frozen=True, rename="camel", gc=False):
+    pass
+
+
+class Labels(_View, frozen=True):
+    role: str = field(default="", name=keys.REPLICA_TYPE)
+    attempt: str | None = field(default=None, name=keys.ATTEMPT)
+    replacement: str = field(default="0", name=keys.REPLACEMENT)
+
+
+class Annotations(_View, frozen=True):
+    gate: str = field(default="", name=keys.GATE)
+    digest: str = field(default="", name=keys.DIGEST)
+
+
+class Owner(_View, frozen=True):
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(_View, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: Labels = Labels()
+    annotations: Annotations = Annotations()
+    owner_references: tuple[Owner, ...] = ()
+    finalizers: tuple[str, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int = 0
+
+    @property
+    def controller_uid(self) -> str | None:
+        return next((owner.uid for owner in self.owner_references if owner.controller), None)
+
+
+class Named(_View, frozen=True):
+    name: str = ""
+
+
+class InitContainer(_View, frozen=True):
+    name: str
+    restart_policy: str = ""  # `Always` makes it a native sidecar
+
+
+class PodSpec(_View, frozen=True):
+    node_name: str = ""
+    restart_policy: str = "Always"
+    containers: tuple[Named, ...] = ()
+    init_containers: tuple[InitContainer, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    readiness_gates: tuple[Named, ...] = ()
+    active_deadline_seconds: int | None = None
+
+
+class Waiting(_View, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(_View, frozen=True):
+    started_at: datetime | None = None
+
+
+class Terminated(_View, frozen=True):
+    exit_code: int
+    reason: str = ""
+    message: str = ""
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class ContainerState(_View, frozen=True):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(_View, frozen=True):
+    name: str
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+    @property
+    def last_exit(self) -> Terminated | None:
+        return self.state.terminated or self.last_state.terminated
+
+
+class PodCondition(_View, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class PodStatus(_View, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    pod_ip: str = field(default="", name="podIP")
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(_View, frozen=True):
+    metadata: Metadata
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def is_terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    def condition(self, type_: str, status: str = "True") -> PodCondition | None:
+        for condition in self.status.conditions:
+            if condition.type == type_ and condition.status == status:
+                return condition
+        return None
+
+    def container(self, name: str) -> ContainerStatus | None:
+        for container in (*self.status.container_statuses, *self.status.init_container_statuses):
+            if container.name == name:
+                return container
+        return None
+
+    @property
+    def init_steps(self) -> list[ContainerStatus]:
+        """The init containers that must finish first, which native sidecars need not."""
+        sidecars = {c.name for c in self.spec.init_containers if c.restart_policy == "Always"}
+        return [c for c in self.status.init_container_statuses if c.name not in sidecars]
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether the pod has a start gate that was not opened yet."""
+        return not self.metadata.annotations.gate and any(
+            container.name == keys.GATE_CONTAINER for container in self.spec.init_containers
+        )
+
+    @property
+    def proxy(self) -> str | None:
+        """The name of the mesh's sidecar, if the pod has one."""
+        names = [c.name for c in self.spec.containers] + [c.name for c in self.spec.init_containers]
+        return next((name for name in names if name in MESH_PROXIES), None)
+
+    @property
+    def is_node_lost(self) -> bool:
+        """Whether the node has stopped reporting.
+
+        The node controller then clears `Ready` alone, where a kubelet would clear
+        `ContainersReady` with it. Reading that needs no right to see Nodes.
+        """
+        if self.has_ended:
+            return False
+        target = self.condition("DisruptionTarget")
+        if target and target.reason == "DeletionByTaintManager":
+            return True
+        return (
+            not self.spec.readiness_gates
+            and self.condition("Ready", "False") is not None
+            and self.condition("ContainersReady") is not None
+        )

@@ -1,0 +1,79 @@
+"""Quantities, and what a pod asks of a node or a quota."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from decimal import ROUND_CEILING, Decimal
+from typing import Literal
+
+from drawbar.jobs.kind import Manifest
+
+Amounts = dict[str, Decimal]
+
+_BINARY = {f"{prefix}i": Decimal(1024) ** power for power, prefix in enumerate("KMGTPE", 1)}
+_DECIMAL = {prefix: Decimal(1000) ** (n - 3) for n, prefix in enumerate([*"num", "", *"kMGTPE"])}
+_QUANTITY = re.compile(
+    r"([+-]?(?:[0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24}))"
+    r"(?:([eE][+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE])?)"
+)
+
+
+def parse_quantity(value: object) -> Decimal:
+    """A Kubernetes quantity. One that cannot be read counts as 0: the API server refuses it."""
+    match = _QUANTITY.fullmatch(str(value).strip())
+    if not match:
+        return Decimal(0)
+    number, exponent, suffix = match.groups("")
+    return Decimal(number + exponent) * (_BINARY.get(suffix) or _DECIMAL[suffix])
+
+
+def format_quantity(amount: Decimal) -> str:
+    millis = int((amount * 1000).to_integral_value(ROUND_CEILING))
+    if millis % 1000:
+        return f"{millis}m"
+    whole = millis // 1000
+    for suffix in ("Ti", "Gi", "Mi"):
+        if whole and whole % int(_BINARY[suffix]) == 0:
+            return f"{whole // int(_BINARY[suffix])}{suffix}"
+    return str(whole)
+
+
+def total(parts: Iterable[Mapping[str, Decimal]]) -> Amounts:
+    amounts: Amounts = defaultdict(Decimal)
+    for part in parts:
+        for name, amount in part.items():
+            amounts[name] += amount
+    return dict(amounts)
+
+
+def times(amounts: Mapping[str, Decimal], count: int) -> Amounts:
+    return {name: amount * count for name, amount in amounts.items()}
+
+
+def _container_amounts(container: Manifest, side: str) -> Amounts:
+    resources = container.get("resources") or {}
+    # A request that is left out defaults to the limit.
+    given = {**(resources.get("limits") or {}), **(resources.get(side) or {})}
+    return {name: parse_quantity(value) for name, value in given.items()}
+
+
+def pod_amounts(spec: Manifest, side: Literal["requests", "limits"] = "requests") -> Amounts:
+    """Containers and sidecars add up; an init container counts only where it asks for more."""
+    inits = spec.get("initContainers") or []
+    sidecars = [c for c in inits if c.get("restartPolicy") == "Always"]
+    amounts = total(_container_amounts(c, side) for c in [*spec.get("containers", ()), *sidecars])
+    for container in inits:
+        for name, amount in _container_amounts(container, side).items():
+            amounts[name] = max(amount, amounts.get(name, amount))
+    return amounts
+
+
+def gpu_count(amounts: Mapping[str, Decimal]) -> int:
+    """Whole devices and MIG slices of any vendor, but not a device's memory or cores."""
+    return int(
+        sum(
+            amount
+            for name, amount in amounts.items()
+            if name.endswith("gpu") or "/mig-" in name or name.startswith("gpu.intel.com/i915")
+        )
+    )

@@ -1,0 +1,131 @@
+"""A job's `status`: Kubeflow's fields, Drawbar's reports, and what the lifecycle must remember.
+
+This is a stored format. Add fields with defaults; never rename one or change its meaning.
+"""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+CREATED = "Created"
+RUNNING = "Running"
+RESTARTING = "Restarting"
+SUSPENDED = "Suspended"
+SUCCEEDED = "Succeeded"
+FAILED = "Failed"
+
+MAX_FINDINGS = 12
+MAX_FINDING_PODS = 5
+MAX_FAILURES = 10
+MAX_OUTPUT_BYTES = 2048
+MAX_MESSAGE_BYTES = 1500
+
+
+class _Stored(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    pass
+
+
+class Condition(_Stored, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_update_time: datetime | None = None
+    last_transition_time: datetime | None = None
+
+
+class ReplicaCounts(_Stored, frozen=True):
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    selector: str = ""
+
+
+class Finding(_Stored, frozen=True):
+    reason: str
+    message: str
+    remedy: str
+    since: datetime | None = None
+    count: int = 0  # how many pods it concerns; `pods` names the first few
+    pods: tuple[str, ...] = ()
+
+
+class Failure(_Stored, frozen=True):
+    time: datetime
+    reason: str
+    attempt: int = 0
+    pod: str = ""
+    node: str = ""
+    container: str = ""
+    exit_code: int | None = None
+    message: str = ""  # what Kubernetes or Drawbar said
+    output: str = ""  # the container's last words
+    disruption: bool = False
+
+
+class RoleMemory(_Stored, frozen=True):
+    """The replicas of one role in this attempt, as index ranges (`0-3,7`) or counts (`0-3=2`)."""
+
+    size: int
+    started: str = ""
+    succeeded: str = ""
+    lost: str = ""  # failed for good in a job that goes on without them
+    replaced: str = ""  # how often the pod was replaced
+    crashes: str = ""  # in-place restarts of the present pod that are already counted
+
+
+class QuotaWait(_Stored, frozen=True):
+    quota: str
+    needs: dict[str, str]
+
+
+class Memory(_Stored, frozen=True):
+    roles: dict[str, RoleMemory] = {}
+    attempt_time: datetime | None = None  # when this attempt began to create pods
+    running_time: datetime | None = None  # when this attempt was first Running
+    retry_time: datetime | None = None  # no pod is created before this
+    resize_time: datetime | None = None
+    decided_time: datetime | None = None  # when the deciding replicas were seen to succeed
+    ungated: tuple[str, ...] = ()  # roles whose image cannot run the start gate
+    quota_wait: QuotaWait | None = None
+
+
+class Status(_Stored, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    replica_statuses: dict[str, ReplicaCounts] | None = None
+    start_time: datetime | None = None
+    completion_time: datetime | None = None
+    attempt: int | None = None  # None until Drawbar has seen the job
+    ready: str = ""
+    restarts: int | None = None  # retries and disruptions together
+    retries: int = 0  # what `backoffLimit` limits
+    disruptions: int = 0
+    reason: str = ""
+    findings: tuple[Finding, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    memory: Memory | None = None
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((c for c in self.conditions if c.type == type_), None)
+
+    def holds(self, type_: str) -> bool:
+        return any(c.type == type_ and c.status == "True" for c in self.conditions)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.holds(SUCCEEDED) or self.holds(FAILED)
+
+    @property
+    def state(self) -> str:
+        """The latest condition that holds; empty if no operator has seen the job."""
+        return next((c.type for c in reversed(self.conditions) if c.status == "True"), "")
+
+
+def moment(seconds: float) -> datetime:
+    """A time for Drawbar's own timers, to the millisecond."""
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def stamp(seconds: float) -> datetime:
+    """A time as Kubernetes writes it, to the second."""
+    return datetime.fromtimestamp(int(seconds), UTC)
