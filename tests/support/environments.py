@@ -3,15 +3,12 @@
 Each framework has its own, because their requirements clash and Drawbar depends on none.
 """
 
-import fcntl
-import hashlib
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.tools import cache_dir, conda_env, unavailable
+from tests.support.tools import cached, conda_env, unavailable
 
 
 @dataclass(frozen=True)
@@ -31,16 +28,8 @@ def environment(name: str) -> Path:
     """Return the root of the named environment; its interpreter is `bin/python`."""
     recipe = RECIPES[name]
     python = _interpreter(recipe)
-    digest = hashlib.sha256(repr((recipe.requirements, str(python))).encode()).hexdigest()[:12]
-    root = cache_dir() / "environments" / f"{name}-{digest}"
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with root.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (root / ".complete").exists():
-            shutil.rmtree(root, ignore_errors=True)
-            _build(name, python, root)
-            (root / ".complete").touch()
-    return root
+    inputs = [*recipe.requirements, str(python)]
+    return cached(name, inputs, lambda root: _build(name, python, root))
 
 
 def _interpreter(recipe: Recipe) -> Path:
