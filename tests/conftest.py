@@ -2,4 +2,5 @@
 
 pytest_plugins = [
     "tests.support.apiserver",
+    "tests.support.cluster.fixtures",
 ]

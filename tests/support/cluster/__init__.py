@@ -1,0 +1,1 @@
+"""A whole Kubernetes cluster in private Linux namespaces. Start reading at `cluster.py`."""
