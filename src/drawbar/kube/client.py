@@ -1,0 +1,281 @@
+"""The Kubernetes API's verbs. Dicts go in and bytes come out, so callers decode what they need."""
+
+import contextlib
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Self, TypeVar
+
+import msgspec
+
+from drawbar.kube import wire
+from drawbar.kube.config import Cluster
+from drawbar.kube.errors import Gone, api_error
+from drawbar.kube.resources import PODS, Resource
+from drawbar.kube.transport import AfterRequest, BeforeWrite, Request, Transport
+
+T = TypeVar("T")
+Body = Mapping[str, Any]
+
+_JSON = "application/json, */*"
+_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
+_METADATA_LIST = _METADATA.replace("Metadata;", "MetadataList;")
+_LONGEST_LOG_LINE = 1 << 20  # progress bars can print for hours without a line feed
+
+
+@dataclass(frozen=True, slots=True)
+class Listing(Generic[T]):
+    """A consistent snapshot. Items of built-in kinds come without `kind` and `apiVersion`."""
+
+    items: list[T]
+    resource_version: str
+
+
+@dataclass(frozen=True, slots=True)
+class LogOptions:
+    container: str | None = None
+    tail_lines: int | None = None
+    since_seconds: int | None = None
+    since_time: str | None = None  # RFC 3339
+    limit_bytes: int | None = None
+    timestamps: bool = False
+    previous: bool = False
+
+
+class Client:
+    """Use as `async with Client(load_cluster()) as client:`. Every failure is a KubeError.
+
+    At most `max_in_flight` requests run at once, first come first served; watches and followed
+    logs are not counted. `qps` of 0 means no rate limit. `timeout` is for one attempt.
+
+    `before_write()` is called before every attempt at a write, up to the last moment, and
+    refuses it by raising. `after_request(verb, resource, code, seconds)` is called after every
+    attempt, with code 0 if no answer came. Both may be replaced later.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        *,
+        max_in_flight: int = 32,
+        qps: float = 0,
+        burst: int = 1,
+        timeout: float = 30,
+        retries: int = 4,
+        before_write: BeforeWrite = lambda: None,
+        after_request: AfterRequest = lambda *_: None,
+    ) -> None:
+        self.cluster = cluster
+        self.before_write = before_write
+        self.after_request = after_request
+        self._transport = Transport(
+            cluster,
+            max_in_flight=max_in_flight,
+            qps=qps,
+            burst=burst,
+            timeout=timeout,
+            retries=retries,
+            before_write=lambda: self.before_write(),
+            after_request=lambda *facts: self.after_request(*facts),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def get(
+        self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False
+    ) -> bytes:
+        path = resource.path(namespace, name)
+        accept = _METADATA if metadata_only else _JSON
+        return await self._transport.send(
+            Request("get", resource.plural, "GET", path, accept=accept)
+        )
+
+    async def get_path(self, path: str) -> bytes:
+        """What is not an object, such as `/version` or `/apis`. Never pass it a user's text."""
+        return await self._transport.send(Request("get", "", "GET", path))
+
+    async def list(
+        self,
+        resource: Resource,
+        namespace: str | None = None,
+        *,
+        decode: Callable[[bytes], T] = msgspec.json.decode,
+        labels: str | None = None,
+        fields: str | None = None,
+        metadata_only: bool = False,
+        page_size: int | None = 500,
+    ) -> Listing[T]:
+        """Every matching object, each passed to `decode` as its page arrives (default: dicts)."""
+        path = resource.path(namespace)
+        accept = _METADATA_LIST if metadata_only else _JSON
+        items: list[T] = []
+        token = None
+        while True:
+            query = {**_selectors(labels, fields), "limit": page_size, "continue": token}
+            request = Request("list", resource.plural, "GET", path, query, accept=accept)
+            try:
+                page = wire.read_page(await self._transport.send(request))
+            except Gone:
+                if token is None:
+                    raise
+                # The snapshot was compacted away. One unpaged request cannot meet that again.
+                items, token, page_size = [], None, None
+                continue
+            items.extend(decode(bytes(item)) for item in page.items or ())
+            if not (token := page.metadata.next_page):
+                return Listing(items, page.metadata.resource_version)
+
+    async def create(
+        self, resource: Resource, namespace: str | None, body: Body, *, dry_run: bool = False
+    ) -> bytes:
+        """If an answer is lost, a retry may raise AlreadyExists with `maybe_applied` set."""
+        request = _write("create", "POST", resource, namespace, None, None, body, dry_run)
+        request.repeatable = dry_run or bool((body.get("metadata") or {}).get("name"))
+        return await self._transport.send(request)
+
+    async def replace(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        body: Body,
+        *,
+        subresource: str | None = None,
+        dry_run: bool = False,
+    ) -> bytes:
+        """Raises Conflict if the body's `resourceVersion` is no longer the latest."""
+        request = _write("update", "PUT", resource, namespace, name, subresource, body, dry_run)
+        return await self._transport.send(request)
+
+    async def patch(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        patch: Body | Sequence[Body],
+        *,
+        subresource: str | None = None,
+        dry_run: bool = False,
+    ) -> bytes:
+        """A merge patch if given a dict, and a JSON patch if given a list of operations.
+
+        Put `metadata.uid` or `metadata.resourceVersion` in a merge patch to make it conditional.
+        """
+        request = _write("patch", "PATCH", resource, namespace, name, subresource, patch, dry_run)
+        request.repeatable = merge = isinstance(patch, Mapping)  # a JSON patch may append
+        request.content_type = f"application/{'merge' if merge else 'json'}-patch+json"
+        return await self._transport.send(request)
+
+    async def delete(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        *,
+        uid: str | None = None,
+        grace_seconds: int | None = None,
+        propagation: Literal["Background", "Foreground", "Orphan"] | None = None,
+        dry_run: bool = False,
+    ) -> bytes:
+        """Raises NotFound if it is gone, and Conflict if the name now has another `uid`."""
+        options = {
+            "preconditions": None if uid is None else {"uid": uid},
+            "gracePeriodSeconds": grace_seconds,
+            "propagationPolicy": propagation,
+            "dryRun": ["All"] if dry_run else None,  # the query is ignored when there is a body
+        }
+        request = _write("delete", "DELETE", resource, namespace, name or "", None, options, False)
+        request.repeatable = uid is not None
+        return await self._transport.send(request)
+
+    async def logs(self, namespace: str, pod: str, options: LogOptions | None = None) -> bytes:
+        return await self._transport.send(_log_request(namespace, pod, options, follow=False))
+
+    async def follow_logs(
+        self, namespace: str, pod: str, options: LogOptions | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        """Lines, without their line feeds, until the container ends or the server hangs up."""
+        request = _log_request(namespace, pod, options, follow=True)
+        async with self._transport.stream(request) as chunks:
+            async for line in wire.lines(chunks, _LONGEST_LOG_LINE):
+                yield line
+
+    @contextlib.asynccontextmanager
+    async def watch(
+        self,
+        resource: Resource,
+        namespace: str | None = None,
+        *,
+        resource_version: str | None = None,
+        labels: str | None = None,
+        fields: str | None = None,
+        metadata_only: bool = False,
+        seconds: int = 30,
+    ) -> AsyncIterator[AsyncIterator[tuple[str, bytes]]]:
+        """One watch: `(type, object)` pairs, bookmarks included, for about `seconds`.
+
+        An ERROR event is raised, as Gone if the version has expired. Since the server ends
+        the watch on time, a longer silence shows a dead connection and raises Unreachable.
+        """
+        seconds += random.randint(0, seconds // 5)  # so that watches do not renew in step
+        query = {
+            **_selectors(labels, fields),
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": resource_version,
+            "timeoutSeconds": seconds,
+        }
+        accept = _METADATA if metadata_only else _JSON
+        path = resource.path(namespace)
+        request = Request("watch", resource.plural, "GET", path, query, accept=accept)
+        async with self._transport.stream(request, seconds * 1.25 + 1) as chunks:
+            yield _events(chunks)
+
+
+async def _events(chunks: AsyncIterator[bytes]) -> AsyncIterator[tuple[str, bytes]]:
+    async for line in wire.lines(chunks):
+        kind, body = wire.read_event(line)
+        if kind == "ERROR":
+            raise api_error(None, body)
+        yield kind, body
+
+
+def _selectors(labels: str | None, fields: str | None) -> dict[str, str | None]:
+    return {"labelSelector": labels, "fieldSelector": fields}
+
+
+def _write(
+    verb: str,
+    method: str,
+    resource: Resource,
+    namespace: str | None,
+    name: str | None,
+    subresource: str | None,
+    body: object,
+    dry_run: bool,
+) -> Request:
+    label = f"{resource.plural}/{subresource}" if subresource else resource.plural
+    path = resource.path(namespace or "", name, subresource)  # a write is never for all namespaces
+    query = {"dryRun": "All"} if dry_run else {}
+    return Request(verb, label, method, path, query, msgspec.json.encode(body))
+
+
+def _log_request(namespace: str, pod: str, options: LogOptions | None, *, follow: bool) -> Request:
+    options = options or LogOptions()
+    flags = {"follow": follow, "timestamps": options.timestamps, "previous": options.previous}
+    query = {
+        "container": options.container,
+        "tailLines": options.tail_lines,
+        "sinceSeconds": options.since_seconds,
+        "sinceTime": options.since_time,
+        "limitBytes": options.limit_bytes,
+        **{name: "true" for name, wanted in flags.items() if wanted},
+    }
+    return Request("get", "pods/log", "GET", PODS.path(namespace, pod, "log"), query)

@@ -1,0 +1,258 @@
+"""Proof of who we are: tokens and client certificates, kept fresh. None is logged or stored."""
+
+import asyncio
+import contextlib
+import json
+import math
+import os
+import ssl
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from drawbar.kube.errors import ConfigError
+
+# As in client-go: the kubelet replaces a projected token at least two minutes before it ends.
+REREAD_SECONDS = 60.0
+PLUGIN_TIMEOUT_SECONDS = 60.0
+_EXPIRY_MARGIN_SECONDS = 10.0
+
+
+@dataclass(frozen=True, repr=False)
+class Credential:
+    authorization: str = ""
+    certificate: bytes = b""
+    key: bytes = b""
+    expires: float = math.inf  # on the wall clock, which runs on while a laptop sleeps
+
+
+Source = Callable[[], Awaitable[Credential]]
+
+
+def bearer(token: str) -> str:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise ConfigError("the token holds a line break or another odd character; copy it again")
+    return f"Bearer {token}" if token else ""
+
+
+def read_file(path: Path, what: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read the {what} {path}: {error.strerror}") from error
+
+
+async def token_file(path: Path) -> Credential:
+    token = read_file(path, "token file").decode("utf-8-sig", errors="replace")
+    return Credential(bearer(token), expires=time.time() + REREAD_SECONDS)
+
+
+class _Variable(msgspec.Struct):
+    name: str
+    value: str = ""
+
+
+class Plugin(msgspec.Struct, rename="camel"):
+    """A kubeconfig user's `exec` section."""
+
+    command: str
+    api_version: str
+    args: list[str] | None = None
+    env: list[_Variable] | None = None
+    install_hint: str = ""
+    interactive_mode: str = "IfAvailable"
+    provide_cluster_info: bool = False
+
+
+class _Issued(msgspec.Struct, rename="camel"):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: datetime | None = None
+
+
+class _ExecCredential(msgspec.Struct):
+    status: _Issued
+
+
+async def run_plugin(plugin: Plugin, folder: Path, cluster: dict[str, Any]) -> Credential:
+    """Ask an exec plugin, whose command, if a relative path, starts from `folder`."""
+    who = f"the credential plugin {plugin.command!r}"
+    output = await _plugin_output(who, plugin, folder, cluster)
+    try:
+        issued = msgspec.json.decode(output, type=_ExecCredential).status
+    except (ValueError, msgspec.DecodeError) as error:
+        raise ConfigError(f"{who} did not print an ExecCredential: {error}") from error
+    if not (issued.token or (issued.client_certificate_data and issued.client_key_data)):
+        raise ConfigError(f"{who} gave neither a token nor a certificate with its key")
+    expires = math.inf
+    if issued.expiration_timestamp:
+        # A plugin may hand out its cached token to the very end: do not rerun it each request.
+        end = issued.expiration_timestamp.timestamp()
+        expires = end - min(_EXPIRY_MARGIN_SECONDS, max(0, end - time.time()) / 2)
+    certificate, key = issued.client_certificate_data, issued.client_key_data
+    return Credential(bearer(issued.token), certificate.encode(), key.encode(), expires)
+
+
+async def _plugin_output(who: str, plugin: Plugin, folder: Path, cluster: dict[str, Any]) -> bytes:
+    interactive = plugin.interactive_mode != "Never" and bool(sys.stdin and sys.stdin.isatty())
+    if plugin.interactive_mode == "Always" and not interactive:
+        raise ConfigError(f"{who} needs a terminal, and standard input is not one")
+    spec: dict[str, Any] = {"interactive": interactive}
+    if plugin.provide_cluster_info:
+        spec["cluster"] = cluster
+    request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
+    env = {**os.environ, **{each.name: each.value for each in plugin.env or ()}}
+    try:
+        process = await asyncio.create_subprocess_exec(
+            folder / plugin.command if os.sep in plugin.command else plugin.command,
+            *plugin.args or (),
+            env={**env, "KUBERNETES_EXEC_INFO": json.dumps(request, default=str)},
+            stdin=None if interactive else asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=None if interactive else asyncio.subprocess.PIPE,  # log-in prompts go there
+        )
+    except OSError as error:
+        hint = " ".join(plugin.install_hint.split()) or "install it, or correct the kubeconfig"
+        raise ConfigError(f"cannot run {who}: {error.strerror}; {hint}") from error
+    try:
+        async with asyncio.timeout(None if interactive else PLUGIN_TIMEOUT_SECONDS):
+            output, complaint = await process.communicate()
+    except TimeoutError:
+        raise ConfigError(f"{who} gave no answer in {PLUGIN_TIMEOUT_SECONDS:g} s") from None
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+    if process.returncode:
+        said = " ".join((complaint or b"").decode(errors="replace").split())[-400:]
+        raise ConfigError(f"{who} exited with {process.returncode}: {said or 'log in again'}")
+    return output
+
+
+async def auth_provider(path: Path, user: str) -> Credential:
+    """The older `auth-provider` section (OIDC), which the official client knows how to renew."""
+
+    def load() -> str:
+        from kubernetes.client import Configuration
+        from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+        file = KubeConfigMerger(str(path))
+        provider = file.config["users"].get_with_name(user)["user"]["auth-provider"].value
+        # It is shown the provider alone, since it would copy keys into temporary files.
+        config = {
+            "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+            "clusters": [{"name": "only", "cluster": {}}],
+            "users": [{"name": "only", "user": {"auth-provider": provider}}],
+        }
+        loaded = Configuration()
+        KubeConfigLoader(config, "only", config_persister=file.save_changes).load_and_set(loaded)
+        return str(next(iter(loaded.api_key.values())))
+
+    try:
+        return Credential(await asyncio.to_thread(load), expires=time.time() + REREAD_SECONDS)
+    except Exception as error:  # it raises whatever its OAuth and HTTP libraries do
+        raise ConfigError(
+            f"the auth-provider of user {user!r} in {path} gave no token "
+            f"({type(error).__name__}); log in again"
+        ) from error
+
+
+@dataclass(frozen=True)
+class Trust:
+    """Which server certificates to accept. With no `authority`, the system's are used."""
+
+    authority: bytes = field(default=b"", repr=False)
+    insecure: bool = False
+
+    def context(self, certificate: bytes = b"", key: bytes = b"") -> ssl.SSLContext:
+        # Not create_default_context: from Python 3.13 it refuses many older clusters' CAs.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            if self.insecure:
+                context.check_hostname = False
+                context.verify_mode = ssl.CERT_NONE
+            elif self.authority:
+                context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+                context.load_verify_locations(cadata=self.authority.decode("ascii", "ignore"))
+            else:
+                context.load_default_certs()
+        except (ssl.SSLError, ValueError) as error:
+            raise ConfigError("the cluster's certificate-authority is not a PEM file") from error
+        if certificate:
+            try:
+                with _nameless(certificate) as certificate_path, _nameless(key) as key_path:
+                    context.load_cert_chain(certificate_path, key_path, password=lambda: b"")
+            except OSError as error:
+                raise ConfigError(
+                    "client-certificate and client-key are not a matching, unencrypted PEM pair"
+                ) from error
+        return context
+
+
+@contextlib.contextmanager
+def _nameless(content: bytes) -> Iterator[str]:
+    """`ssl` loads keys only by path. This file has no name, so even kill -9 leaves nothing."""
+    with contextlib.ExitStack() as stack:
+        if hasattr(os, "memfd_create"):
+            descriptor = os.memfd_create("credential")
+            stack.callback(os.close, descriptor)
+        else:
+            descriptor = stack.enter_context(tempfile.TemporaryFile()).fileno()
+        os.pwrite(descriptor, content, 0)
+        yield f"/dev/fd/{descriptor}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Login:
+    """What one request presents."""
+
+    credential: Credential
+    tls: ssl.SSLContext
+
+
+class Keyring:
+    """The current login, fetched once however many requests are waiting for it."""
+
+    def __init__(self, source: Source, trust: Trust) -> None:
+        self._source = source
+        self._trust = trust
+        self._login: Login | None = None
+        self._expires = 0.0
+        self._failure: ConfigError | None = None
+        self._lock = asyncio.Lock()
+
+    async def login(self) -> Login:
+        if self._login and time.time() < self._expires:
+            return self._login
+        earlier_failure = self._failure
+        async with self._lock:
+            if self._failure and self._failure is not earlier_failure:
+                raise ConfigError(str(self._failure))  # it failed while we waited
+            if not self._login or time.time() >= self._expires:
+                try:
+                    self._login = self._login_with(await self._source())
+                except ConfigError as error:
+                    self._failure = error
+                    raise
+                self._expires = self._login.credential.expires
+            return self._login
+
+    def reject(self, login: Login) -> None:
+        """The server refused this login: fetch another, unless that has happened since."""
+        if login is self._login:
+            self._expires = 0.0
+
+    def _login_with(self, credential: Credential) -> Login:
+        # Connections are pooled by TLS context, so a new token alone keeps them.
+        if self._login and self._login.credential.certificate == credential.certificate:
+            return Login(credential, self._login.tls)
+        return Login(credential, self._trust.context(credential.certificate, credential.key))

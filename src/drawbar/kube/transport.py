@@ -1,0 +1,287 @@
+"""HTTP to one API server: logging in, pacing, time-outs and retries. Only this file sees aiohttp.
+
+A request is repeated only if it was certainly not carried out, or if doing it twice is harmless.
+"""
+
+import asyncio
+import contextlib
+import os
+import random
+import socket
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import aiohttp
+from yarl import URL
+
+from drawbar import __version__
+from drawbar.kube import errors
+from drawbar.kube.config import Cluster
+from drawbar.kube.credentials import Keyring
+
+BeforeWrite = Callable[[], None]
+AfterRequest = Callable[[str, str, int, float], None]
+
+_CONNECT_SECONDS = 10.0
+# Under the default time-out, so that by the time one request has waited out a dead connection
+# its idle fellows have left the pool.
+_IDLE_CONNECTION_SECONDS = 25.0
+_THROTTLED_RETRIES = 10  # as client-go
+_LONGEST_PAUSE_SECONDS = 60.0
+_NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+
+@dataclass(slots=True)
+class Request:
+    verb: str  # Kubernetes' word for it: "list", "create"…
+    resource: str
+    method: str
+    path: str
+    query: Mapping[str, object] = field(default_factory=dict)  # None values are left out
+    body: bytes | None = None
+    content_type: str = "application/json"
+    accept: str = "application/json, */*"
+    repeatable: bool = True
+
+
+class Transport:
+    def __init__(
+        self,
+        cluster: Cluster,
+        *,
+        max_in_flight: int,
+        qps: float,
+        burst: int,
+        timeout: float,
+        retries: int,
+        before_write: BeforeWrite,
+        after_request: AfterRequest,
+    ) -> None:
+        self._cluster = cluster
+        self._keyring = Keyring(cluster.credentials, cluster.trust)
+        self._slots = asyncio.Semaphore(max_in_flight)
+        self._interval = 1 / qps if qps > 0 else 0.0
+        self._burst = max(1, burst)
+        self._next_turn = 0.0
+        self._timeout = timeout
+        self._retries = retries
+        self._before_write = before_write
+        self._after_request = after_request
+        self._session: aiohttp.ClientSession | None = None
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def send(self, request: Request) -> bytes:
+        failures = throttled = 0
+        spent_seconds = 0.0
+        refreshed = maybe_applied = False
+        while True:
+            async with self._slots:
+                await self._wait_for_turn()
+                started = time.monotonic()
+                try:
+                    return await self._attempt(request)
+                except errors.KubeError as caught:
+                    error = caught
+                spent_seconds += time.monotonic() - started
+                uncertain = _is_uncertain(error)
+                maybe_applied |= uncertain and request.method != "GET"
+                error.maybe_applied = maybe_applied
+                if isinstance(error, errors.TooManyRequests) and self._retries:
+                    throttled += 1
+                    if throttled <= _THROTTLED_RETRIES:
+                        # The slot stays taken, so that the server's load does fall.
+                        await asyncio.sleep(pause_after(error, throttled))
+                        continue
+            if isinstance(error, errors.Unauthorized) and not refreshed:
+                refreshed = True
+                continue
+            failures += 1
+            safe = request.repeatable if uncertain else type(error) is errors.CannotConnect
+            if not safe or failures > self._retries or spent_seconds > 1.5 * self._timeout:
+                raise error
+            await asyncio.sleep(pause_after(error, failures))
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self, request: Request, silence_seconds: float | None = None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The chunks of a long response. It takes no slot, and the caller decides on retries."""
+        try:
+            response = await self._open_stream(request, silence_seconds)
+        except errors.Unauthorized:
+            response = await self._open_stream(request, silence_seconds)
+
+        async def chunks() -> AsyncIterator[bytes]:
+            try:
+                while chunk := await response.content.readany():
+                    yield chunk
+            except _NETWORK_ERRORS as error:
+                raise self._unreachable(error) from error
+
+        try:
+            yield chunks()
+        finally:
+            response.close()
+
+    async def _attempt(self, request: Request) -> bytes:
+        if request.method != "GET":
+            self._before_write()
+        response, body = await self._exchange(request, self._limits(None), whole=True)
+        response.release()
+        return body
+
+    async def _open_stream(self, request: Request, silence: float | None) -> aiohttp.ClientResponse:
+        response, _ = await self._exchange(request, self._limits(silence), whole=False)
+        _probe_while_idle(response)
+        return response
+
+    async def _exchange(
+        self, request: Request, limits: aiohttp.ClientTimeout, *, whole: bool
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        cluster = self._cluster
+        login = await self._keyring.login()
+        headers = [("Accept", request.accept), *cluster.headers]
+        if login.credential.authorization:
+            headers.append(("Authorization", login.credential.authorization))
+        if request.body is not None:
+            headers.append(("Content-Type", request.content_type))
+        query = urlencode({k: v for k, v in request.query.items() if v is not None})
+        url = URL(f"{cluster.server}{request.path}{'?' if query else ''}{query}", encoded=True)
+        code, started = 0, time.monotonic()
+        try:
+            async with asyncio.timeout(self._timeout):
+                response = await self._http().request(
+                    request.method,
+                    url,
+                    data=request.body,
+                    headers=headers,
+                    ssl=login.tls,
+                    server_hostname=cluster.server_name if url.scheme == "https" else None,
+                    proxy=cluster.proxy,
+                    allow_redirects=False,
+                    timeout=limits,
+                )
+                body = await response.read() if whole or response.status >= 300 else b""
+            code = response.status
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from error
+        finally:
+            self._after_request(request.verb, request.resource, code, time.monotonic() - started)
+        if code == 401:
+            self._keyring.reject(login)
+            raise errors.Unauthorized(
+                code,
+                "Unauthorized",
+                f"{cluster.server} refused the credentials of {cluster.origin}; "
+                "they may have expired: log in again",
+            )
+        if code >= 300:
+            raise errors.api_error(code, body, response.headers.get("Retry-After", ""))
+        return response, body
+
+    def _limits(self, silence: float | None) -> aiohttp.ClientTimeout:
+        return aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS, sock_read=silence)
+
+    def _http(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=_FencedConnector(self._before_write),
+                headers={"User-Agent": f"drawbar/{__version__}"},
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+            # aiohttp would repeat a DELETE on its own, which can remove a successor.
+            self._session._retry_connection = False
+        return self._session
+
+    async def _wait_for_turn(self) -> None:
+        if self._interval:
+            now = time.monotonic()
+            turn = max(self._next_turn, now - (self._burst - 1) * self._interval)
+            self._next_turn = turn + self._interval
+            await asyncio.sleep(turn - now)
+
+    def _unreachable(self, error: Exception) -> errors.Unreachable:
+        server = f"the cluster at {self._cluster.server} ({self._cluster.origin})"
+        if self._cluster.proxy:
+            server += f" through the proxy {urlsplit(self._cluster.proxy).hostname}"
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            why = getattr(error.certificate_error, "verify_message", "it cannot be verified")
+            return errors.BadCertificate(
+                f"cannot trust the certificate of {server}: {why.rstrip('.')}; "
+                "check certificate-authority and tls-server-name in the kubeconfig"
+            )
+        if isinstance(error, aiohttp.ClientConnectorError):
+            why = _in_words(error.os_error)
+        elif isinstance(error, aiohttp.ClientHttpProxyError):
+            why = f"the proxy answered {error.status}"
+        elif isinstance(error, aiohttp.ConnectionTimeoutError):
+            why = f"no connection in {_CONNECT_SECONDS:g} s"
+        elif isinstance(error, TimeoutError):
+            return errors.Unreachable(f"no answer in time from {server}")
+        else:
+            return errors.Unreachable(f"lost the connection to {server}")
+        return errors.CannotConnect(
+            f"cannot reach {server}: {why}; check that it is up, and your network or VPN"
+        )
+
+
+class _FencedConnector(aiohttp.TCPConnector):
+    """Asks again whether a write may go once it has its connection, which can take seconds."""
+
+    def __init__(self, before_write: BeforeWrite) -> None:
+        super().__init__(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS)
+        self._before_write = before_write
+
+    async def connect(
+        self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any
+    ) -> aiohttp.connector.Connection:
+        connection = await super().connect(req, *args, **kwargs)
+        if req.method != "GET":
+            try:
+                self._before_write()
+            except BaseException:
+                connection.close()
+                raise
+        return connection
+
+
+def pause_after(error: Exception | None, failures: int) -> float:
+    """Seconds before the next try: as the server asked, else doubling from 0.1 up to 5."""
+    asked = error.retry_after if isinstance(error, errors.ApiError) else None
+    pause = min(asked, _LONGEST_PAUSE_SECONDS) if asked else min(0.05 * 2.0 ** min(failures, 9), 5)
+    return pause * random.uniform(1, 1.2)
+
+
+def _is_uncertain(error: errors.KubeError) -> bool:
+    lost = isinstance(error, errors.Unreachable) and not isinstance(error, errors.CannotConnect)
+    return lost or isinstance(error, errors.ServerError)
+
+
+def _in_words(error: OSError) -> str:
+    if isinstance(error, socket.gaierror):
+        return "its name does not resolve"
+    if isinstance(error, ssl.SSLError):
+        return f"the TLS handshake failed ({error.reason})"
+    return os.strerror(error.errno).lower() if error.errno else "the connection was closed"
+
+
+def _probe_while_idle(response: aiohttp.ClientResponse) -> None:
+    """Have the kernel notice a vanished peer within a minute, however quiet the stream is."""
+    transport = response.connection.transport if response.connection else None
+    link = transport.get_extra_info("socket") if transport else None
+    if link is None:
+        return
+    with contextlib.suppress(OSError):
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        # macOS calls the first of these TCP_KEEPALIVE.
+        timers = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 6}
+        for name, value in timers.items():
+            if hasattr(socket, name):
+                link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
