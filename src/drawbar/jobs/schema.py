@@ -1,4 +1,4 @@
-"""Holds a JSON value to an OpenAPI schema, of the subset that CRDs use, and says where it strays."""
+"""Holds a JSON value to an OpenAPI schema, of the kind that CRDs use, and says where it strays."""
 
 import difflib
 import json
@@ -15,7 +15,10 @@ MAX_DEPTH = 64
 STRING: Manifest = {"type": "string"}
 BOOLEAN: Manifest = {"type": "boolean"}
 # A quantity. It has no type in a CRD, since `int-or-string` would refuse `cpu: 0.5`.
-AMOUNT: Manifest = {"x-kubernetes-preserve-unknown-fields": True}
+AMOUNT: Manifest = {
+    "x-kubernetes-preserve-unknown-fields": True,
+    "pattern": r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$",
+}
 ANY_OBJECT: Manifest = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 
 _PLAIN_KEY = re.compile(r"[\w-]+")
@@ -90,6 +93,8 @@ def fault(value: object, schema: Manifest) -> str | None:
     if isinstance(value, str):
         if "enum" in schema and value not in schema["enum"]:
             return f"got {shown(value)}; {suggest(value, schema['enum'])}"
+        if wanted == "quantity" and not re.search(schema["pattern"], value):
+            return f"got {shown(value)}; write {_TYPES[wanted][1]}"
     elif type(value) is int:
         bound = 2 ** (31 if schema.get("format") == "int32" else 63)
         if value < (least := schema.get("minimum", -bound)):

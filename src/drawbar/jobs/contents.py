@@ -1,0 +1,221 @@
+"""What a manifest file holds: its jobs, its other objects, and all that is wrong with them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from drawbar.jobs.documents import Message, Node, read_documents
+from drawbar.jobs.fields import STRINGS
+from drawbar.jobs.job_schema import pod_template, spec_schema
+from drawbar.jobs.kind import Kind, Manifest
+from drawbar.jobs.mending import KEYS, MAX_MESSAGES, Mender
+from drawbar.jobs.model import Job, Problem
+from drawbar.jobs.schema import (
+    ANY_OBJECT,
+    STRING,
+    conform,
+    list_of,
+    record,
+    shown,
+    suggest,
+)
+from drawbar.jobs.versions import upgrade
+
+# What a cluster wrote. A saved job is read as a new one.
+_SERVER_FIELDS = (
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+    "clusterName",
+)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_METADATA = record(
+    name=STRING,
+    generateName=STRING,
+    namespace=STRING,
+    labels=STRINGS,
+    annotations=STRINGS,
+    finalizers=list_of(STRING),
+    ownerReferences=list_of(ANY_OBJECT),
+    **{field: {} for field in _SERVER_FIELDS},
+)
+_HEAD: Manifest = {"apiVersion": STRING, "kind": STRING, "metadata": _METADATA}
+_DATA_FIELDS = {"ConfigMap": ("data", "binaryData"), "Secret": ("data", "stringData")}
+_MAX_PREFIX = 58  # the API server cuts `generateName` to this, then adds five characters
+
+
+class FoundJob(Struct, frozen=True):
+    manifest: Manifest  # mended, and rewritten as `v1`
+    job: Job
+    node: Node
+    is_valid: bool
+
+    def message(self, problem: Problem, *, is_error: bool = True) -> Message:
+        return Message(self.node.line_of(problem.path), problem.message, problem.path, is_error)
+
+
+class Contents(Struct, frozen=True):
+    jobs: list[FoundJob] = []
+    others: list[Manifest] = []  # ConfigMaps, Secrets and whatever else is not a job
+    objects: list[Manifest] = []  # all in order, with Lists opened and AppWrappers whole
+    messages: list[Message] = []  # by line
+
+    @property
+    def errors(self) -> list[Message]:
+        return [message for message in self.messages if message.is_error]
+
+
+def read_contents(
+    data: bytes, kinds: Mapping[str, Kind], read_job: Callable[[Manifest], Job], suffix: str
+) -> Contents:
+    """Never raises. `suffix` completes the name of a job that has only `generateName`."""
+    documents, messages = read_documents(data)
+    reader = _Reader(kinds, read_job, suffix, Contents(messages=messages))
+    # What follows from a syntax error or a repeated key would only bury it.
+    if not reader.contents.errors:
+        for document in documents:
+            reader.contents.objects.extend(reader.read(document))
+    messages[:] = sorted(dict.fromkeys(messages), key=lambda message: message.line)
+    if rest := messages[MAX_MESSAGES:]:
+        text = "there is more from here on; mend the above and try again"
+        is_error = any(message.is_error for message in rest)
+        messages[MAX_MESSAGES:] = [Message(rest[0].line, text, is_error=is_error)]
+    return reader.contents
+
+
+class _Reader(Struct, frozen=True):
+    kinds: Mapping[str, Kind]
+    read_job: Callable[[Manifest], Job]
+    suffix: str
+    contents: Contents
+
+    def read(self, node: Node) -> list[Manifest]:
+        if isinstance(node.value, list):
+            return [each for item in node.items for each in self.read(item)]
+        if not isinstance(node.value, dict):
+            self._error(node, "", "is not a manifest; one starts with `apiVersion:` and `kind:`")
+            return []
+        name, version = node.get("kind").value, node.get("apiVersion").value
+        if not isinstance(name, str) or not isinstance(version, str):
+            field = "apiVersion" if isinstance(name, str) else "kind"
+            self._error(node, field, "is missing; add it, indented like `metadata`")
+            return []
+        if name.endswith("List") and "items" in node.value:
+            return [each for item in node.get("items").items for each in self.read(item)]
+        if name == "AppWrapper":
+            return [self._wrapper(node)]
+        if refusal := self._refusal(name, version):
+            self._error(node, refusal.path, refusal.message)
+            return []
+        if name in self.kinds:
+            return [self._job(node, self.kinds[name], version)]
+        other = self._data(node, name) if name in _DATA_FIELDS else node.plain()
+        self.contents.others.append(other)
+        return [other]
+
+    def _error(self, node: Node, path: str, text: str) -> None:
+        self.contents.messages.append(Message(node.line_of(path), text, path))
+
+    def _refusal(self, name: str, api_version: str) -> Problem | None:
+        """Why an object that looks like a training job is not one of ours."""
+        if (name, api_version) == ("MPIJob", "kubeflow.org/v2beta1"):
+            return Problem(
+                "apiVersion",
+                "this MPIJob v2beta1 belongs to MPI Operator, a separate project that launches "
+                "over SSH; run it with that operator, or rewrite it as kubeflow.org/v1",
+            )
+        if kind := self.kinds.get(name):
+            versions = (kind.version, *kind.served_versions, *kind.readable_versions)
+            if api_version not in [f"{kind.group}/{version}" for version in versions]:
+                return Problem("apiVersion", f"got {shown(api_version)}; write {kind.api_version}")
+        elif api_version.startswith("kubeflow.org/") and "job" in name.lower():
+            return Problem("kind", f"got {shown(name)}; {suggest(name, self.kinds)}")
+        return None
+
+    def _wrapper(self, node: Node) -> Manifest:
+        wrapper: Manifest = node.plain()
+        for keys, field in (
+            (("spec", "components"), "template"),
+            (("spec", "resources", "GenericItems"), "generictemplate"),
+        ):
+            for index, entry in enumerate(node.get(*keys).items):
+                if entry.get(field).value is not None and (inner := self.read(entry.get(field))):
+                    entries: Any = wrapper
+                    for key in keys:
+                        entries = entries[key]
+                    entries[index][field] = inner[0]
+        return wrapper
+
+    def _data(self, node: Node, name: str) -> Manifest:
+        """A ConfigMap or Secret, with its metadata and data of the right types."""
+        fields = _DATA_FIELDS[name]
+        schema = {**ANY_OBJECT, **record(**_HEAD, **dict.fromkeys(fields, STRINGS))}
+        manifest = Mender(self.contents.messages, is_secret=name == "Secret").mend(node, schema)
+        problems: list[Problem] = []
+        clean: Manifest = conform(manifest, schema, "", problems)
+        for problem in problems:
+            # `conform` quotes the value, and then gives the remedy.
+            remedy = problem.message.rpartition("; ")[2]
+            self._error(node, problem.path, f"has the wrong type; {remedy}")
+        return clean
+
+    def _job(self, node: Node, kind: Kind, version: str) -> Manifest:
+        messages: list[Message] = []
+        schema = _job_schema(kind)
+        written = Mender(messages).mend(node, schema)
+        _forget_cluster(written)
+        job = self.read_job(with_name(written, self.suffix))
+        strict: list[Problem] = []
+        conform(written, schema, "", strict)
+        # Parsing words its messages for the case, so it has the first say on a field.
+        named = {problem.path for problem in job.problems}
+        problems = [*job.problems, *(problem for problem in strict if problem.path not in named)]
+        upgraded = upgrade(kind, written)
+        notes = upgraded.notes
+        if version.rpartition("/")[2] in kind.readable_versions:
+            advice = f"{version} is not served by a cluster; `drawbar convert` rewrites it as v1"
+            notes = [*notes, Problem("apiVersion", advice)]
+        manifest = {**written, "apiVersion": kind.api_version, "spec": upgraded.spec}
+        is_valid = not problems and not any(message.is_error for message in messages)
+        found = FoundJob(manifest, job, node, is_valid)
+        messages += map(found.message, problems[: MAX_MESSAGES + 1])
+        messages += (found.message(note, is_error=False) for note in notes)
+        self.contents.jobs.append(found)
+        self.contents.messages.extend(messages)
+        return manifest
+
+
+def with_name(manifest: Manifest, suffix: str) -> Manifest:
+    """The manifest with a name made from `generateName`, if it has none of its own."""
+    metadata = manifest.get("metadata")
+    if not isinstance(metadata, dict) or metadata.get("name"):
+        return manifest
+    prefix = metadata.get("generateName")
+    if not prefix or not isinstance(prefix, str):
+        return manifest
+    return {**manifest, "metadata": {**metadata, "name": prefix[:_MAX_PREFIX] + suffix}}
+
+
+def _job_schema(kind: Kind) -> Manifest:
+    spec = spec_schema(kind, pod_template(), pod_template())
+    spec["properties"][kind.replica_field][KEYS] = [role.name for role in kind.roles]
+    return record(**_HEAD, spec=spec, status={})
+
+
+def _forget_cluster(manifest: Manifest) -> None:
+    manifest.pop("status", None)
+    metadata = manifest.get("metadata")
+    if isinstance(metadata, dict):
+        for field in _SERVER_FIELDS:
+            metadata.pop(field, None)
+        annotations = metadata.get("annotations")
+        if isinstance(annotations, dict):
+            annotations.pop(_LAST_APPLIED, None)
+            if not annotations:
+                del metadata["annotations"]

@@ -1,0 +1,31 @@
+"""The whole schema of a kind's `spec`: a superset of all its versions, with typed pod templates."""
+
+import json
+from functools import cache
+from importlib import resources
+
+from drawbar.jobs.fields import REPLICAS, RESTART_POLICY, RUN_POLICY
+from drawbar.jobs.kind import Kind, Manifest
+from drawbar.jobs.schema import map_of, record
+from drawbar.jobs.versions import old_role_fields, old_spec_fields
+
+
+@cache
+def pod_template() -> Manifest:
+    """Written by `scripts/generate_pod_schema.py`. Shared, so never changed in place."""
+    schema: Manifest = json.loads(
+        resources.files("drawbar.jobs").joinpath("pod_template.json").read_bytes()
+    )
+    return schema
+
+
+def spec_schema(kind: Kind, template: Manifest, listed_template: Manifest) -> Manifest:
+    """`listed_template` is for the old layout in which roles are a list."""
+    role = record(
+        replicas=REPLICAS, restartPolicy=RESTART_POLICY, template=template, **old_role_fields(kind)
+    )
+    return record(
+        **old_spec_fields(kind, listed_template)
+        | dict(kind.options)
+        | {"runPolicy": RUN_POLICY, kind.replica_field: map_of(role)}
+    )
