@@ -120,8 +120,15 @@ def test_captured_ports_are_served_from_loopback(cluster, meshed_namespace, anno
     assert fetch(82) == "hello\n"
 
 
-def test_exec_reaches_a_pod_from_outside(cluster, cluster_namespace):
-    cluster.apply(cluster_namespace, shell_pod("idle", "sleep 600", nodeName="node2"))
-    cluster.wait_for_phase(cluster_namespace, "idle", "Running")
-    shout = ["exec", "-i", "-n", cluster_namespace, "idle", "--", "tr", "a-z", "A-Z"]
-    assert cluster.kubectl(*shout, input="hello").stdout == "HELLO"
+def test_a_command_run_from_outside_reaches_a_service_by_name(cluster, cluster_namespace):
+    pod = shell_pod("web", "httpd -f -h /tmp", nodeName="node2")
+    pod["metadata"]["labels"] = {"app": "web"}
+    service = {"metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}}}
+    service["spec"]["ports"] = [{"port": 80}]
+    cluster.create(f"/api/v1/namespaces/{cluster_namespace}/services", service)
+    cluster.apply(cluster_namespace, pod)
+    cluster.wait_for_phase(cluster_namespace, "web", "Running")
+
+    script = "cat > /tmp/index.html; timeout 5 wget -qO- http://web"
+    command = ["exec", "-i", "-n", cluster_namespace, "web", "--", "sh", "-c", script]
+    assert eventually(lambda: cluster.kubectl(*command, input="hello").stdout) == "hello"

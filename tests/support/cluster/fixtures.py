@@ -71,7 +71,8 @@ def describe(cluster):
     for namespace in cluster.get("/api/v1/namespaces")["items"]:
         name = namespace["metadata"]["name"]
         pods = cluster.pods(name)
-        events = cluster.get(f"/api/v1/namespaces/{name}/events?limit=1")["items"]
+        query = "fieldSelector=involvedObject.kind!=Node"
+        events = cluster.get(f"/api/v1/namespaces/{name}/events?{query}")["items"]
         if namespace["status"]["phase"] != "Active" or not (pods or events):
             continue
         yield f"pods in {name}", kubectl("get", "pods", "-n", name, "-o", "wide")

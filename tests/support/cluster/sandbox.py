@@ -86,8 +86,8 @@ class Sandbox:
 
     def close(self):
         self._sweeper.stdin.close()
-        for holder in self._holders.values():
-            holder.communicate()
+        while self._holders:
+            self._holders.popitem()[1].communicate()
         assert self._sweeper.wait() == 0, f"the cluster in {self._folder} was not removed"
 
     def connect_node2(self, connected: bool):
@@ -161,6 +161,10 @@ def _host(node):
     for folder in ("/run", "/var/lib", "/var/log"):
         yield f"mount -n -t tmpfs tmpfs {folder}"
     yield "mount -n --make-rshared /"
+    # Calls to Services must be routed: bridged, they could not leave by the port they came in.
+    # Like all of /proc/sys/net, this setting belongs to the network namespace.
+    bridged = "/proc/sys/net/bridge/bridge-nf-call-iptables"
+    yield f"[ ! -e {bridged} ] || echo 0 > {bridged}"
     yield "ip link set lo up"
     yield f"ip link add cni0 address {node.mac} type bridge"
     yield f"ip address add {node.address}/24 dev cni0"

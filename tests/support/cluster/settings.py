@@ -22,7 +22,6 @@ def containerd(node: Node, folder: Path) -> list[str]:
         "type": "bridge",
         "bridge": "cni0",
         "isGateway": node == NODE1,
-        "hairpinMode": True,
         "ipam": {
             "type": "host-local",
             "ranges": [[addresses]],
@@ -81,7 +80,7 @@ def kube_proxy(kubeconfig: Path) -> list[str]:
     return [
         f"--kubeconfig={kubeconfig}",
         f"--cluster-cidr={POD_NETWORK}",
-        "--masquerade-all",  # or replies between pods of node2 would never pass through it
+        "--masquerade-all",  # or replies between pods would not pass back through it
         "--conntrack-max-per-core=0",  # a machine-wide setting
         "--oom-score-adj=0",
     ]
