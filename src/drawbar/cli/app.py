@@ -4,7 +4,13 @@ Each command's module declares its flags and imports what it runs only when it r
 and completion stay quick.
 """
 
+from typing import Annotated
+
 import typer
+
+from drawbar import __version__
+from drawbar.cli.convert import convert
+from drawbar.cli.manifests import manifests
 
 app = typer.Typer(
     help="Run distributed training on Kubernetes or on this machine.",
@@ -15,8 +21,26 @@ app = typer.Typer(
 )
 
 
+# The commands, in the order that help lists them.
+app.command()(convert)
+app.command()(manifests)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"drawbar {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
     pass
 
 

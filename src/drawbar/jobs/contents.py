@@ -1,7 +1,8 @@
 """What a manifest file holds: its jobs, its other objects, and all that is wrong with them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import reduce
+from operator import getitem
 
 from msgspec import Struct
 
@@ -47,6 +48,10 @@ _METADATA = record(
 )
 _HEAD: Manifest = {"apiVersion": STRING, "kind": STRING, "metadata": _METADATA}
 _DATA_FIELDS = {"ConfigMap": ("data", "binaryData"), "Secret": ("data", "stringData")}
+_WRAPPED = {  # where each version of AppWrapper keeps its objects
+    ("spec", "components"): "template",
+    ("spec", "resources", "GenericItems"): "generictemplate",
+}
 _MAX_PREFIX = 58  # the API server cuts `generateName` to this, then adds five characters
 
 
@@ -139,18 +144,20 @@ class _Reader(Struct, frozen=True):
         return None
 
     def _wrapper(self, node: Node) -> Manifest:
+        """An AppWrapper with its jobs rewritten. Its Secrets are among the other objects only."""
         wrapper: Manifest = node.plain()
-        for keys, field in (
-            (("spec", "components"), "template"),
-            (("spec", "resources", "GenericItems"), "generictemplate"),
-        ):
-            for index, entry in enumerate(node.get(*keys).items):
-                if entry.get(field).value is not None and (inner := self.read(entry.get(field))):
-                    entries: Any = wrapper
-                    for key in keys:
-                        entries = entries[key]
-                    entries[index][field] = inner[0]
+        for keys, field in _WRAPPED.items():
+            if entries := node.get(*keys).items:
+                reduce(getitem, keys[:-1], wrapper)[keys[-1]] = [
+                    each for entry in entries for each in self._wrapped(entry, field)
+                ]
         return wrapper
+
+    def _wrapped(self, entry: Node, field: str) -> list[Manifest]:
+        if entry.get(field).value is None:
+            return [entry.plain()]
+        inner = self.read(entry.get(field))
+        return [{**entry.plain(), field: each} for each in inner if each.get("kind") != "Secret"]
 
     def _data(self, node: Node, name: str) -> Manifest:
         """A ConfigMap or Secret, with its metadata and data of the right types."""

@@ -160,7 +160,7 @@ class _Builder:
     def read(self, text: str, first_line: int) -> None:
         try:
             for event in yaml.parse(text, _LOADER):
-                self._take(event, event.start_mark.line + first_line)
+                self._take(event, first_line + (event.start_mark.line if event.start_mark else 0))
         except yaml.MarkedYAMLError as error:
             line, message = _explain(error, text.split("\n"))
             raise _Unreadable(line + first_line, message) from None

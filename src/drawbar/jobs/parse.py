@@ -27,6 +27,7 @@ from drawbar.jobs.status import Condition, Status
 from drawbar.jobs.versions import as_written, upgrade
 
 DNS_1035_LABEL = r"[a-z]([-a-z0-9]*[a-z0-9])?"
+SERVICE_NAME_RULE = "use a-z, 0-9 and '-', start with a letter and end with a letter or digit"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _OBJECT = {"type": "object"}
 _METADATA = record(
@@ -123,8 +124,7 @@ def _check_names(kind: Kind, metadata: Manifest, problems: list[Problem]) -> Non
     if not name:
         problems.append(Problem("metadata.name", "is missing; give the job a name"))
     elif kind.port_name and not re.fullmatch(DNS_1035_LABEL, name):
-        rule = "use a-z, 0-9 and '-', start with a letter and end with a letter or digit"
-        message = f"got {shown(name)}, which cannot name a Service; {rule}"
+        message = f"got {shown(name)}, which cannot name a Service; {SERVICE_NAME_RULE}"
         problems.append(Problem("metadata.name", message))
     elif not kind.port_name and not all(re.fullmatch(_DNS_LABEL, p) for p in name.split(".")):
         problems.append(_bad_label("metadata.name", name))

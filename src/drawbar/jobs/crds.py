@@ -1,0 +1,157 @@
+"""The CustomResourceDefinition of each kind.
+
+Each stays under the 256 KiB that `kubectl apply` can record in an annotation, which leaves room
+for one typed pod template in each of three versions.
+"""
+
+import json
+
+from msgspec import inspect
+
+from drawbar.jobs import crd_rules
+from drawbar.jobs.job_schema import pod_template, spec_schema
+from drawbar.jobs.kind import Kind, Manifest
+from drawbar.jobs.schema import ANY_OBJECT, BOOLEAN, STRING, list_of, map_of, record
+from drawbar.jobs.status import Status
+from drawbar.jobs.versions import OLD_CLEAN_POD_POLICY
+
+# Deleting a CRD deletes every job of its kind.
+_KEEP_ON_UNINSTALL = {
+    "helm.sh/resource-policy": "keep",
+    "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
+}
+_COLUMNS = (
+    ("State", "string", ".status.conditions[-1:].type"),
+    ("Ready", "string", ".status.ready"),
+    ("Restarts", "integer", ".status.restarts"),
+    ("Reason", "string", ".status.reason"),
+    ("Age", "date", ".metadata.creationTimestamp"),
+)
+_TIME = {"type": "string", "format": "date-time"}
+_RULES = "x-kubernetes-validations"
+_MAX_ROLES = 16  # these two bound the cost that the API server estimates for the rules
+_MAX_CONTAINERS = 100
+
+
+def crd(kind: Kind) -> Manifest:
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": f"{kind.plural}.{kind.group}",
+            "labels": {"app.kubernetes.io/name": "drawbar"},
+            "annotations": dict(_KEEP_ON_UNINSTALL),
+        },
+        "spec": {
+            "group": kind.group,
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind.name,
+                "listKind": f"{kind.name}List",
+                "plural": kind.plural,
+                "singular": kind.singular,
+            },
+            "conversion": {"strategy": "None"},
+            "versions": [_version(kind, name) for name in (kind.version, *kind.served_versions)],
+        },
+    }
+
+
+def _version(kind: Kind, name: str) -> Manifest:
+    root = record(
+        apiVersion=STRING,
+        kind=STRING,
+        metadata=record(name=STRING),
+        spec=_spec(kind, name),
+        status=_status(),
+    )
+    root |= {
+        "description": f"A distributed training job ({kind.framework}), run by Drawbar.",
+        "required": ["spec"],
+        _RULES: crd_rules.name_rules(kind),
+    }
+    version: Manifest = {
+        "name": name,
+        "served": True,
+        "storage": name == kind.version,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [
+            {"name": title, "type": type_, "jsonPath": path} for title, type_, path in _COLUMNS
+        ],
+    }
+    if kind.scalable:
+        version["subresources"]["scale"] = {
+            "specReplicasPath": f".spec.{kind.replica_field}.Worker.replicas",
+            "statusReplicasPath": ".status.replicaStatuses.Worker.active",
+            "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
+        }
+    if name != kind.version:
+        version["deprecated"] = True
+        version["deprecationWarning"] = (
+            f"{kind.group}/{name} {kind.name} is deprecated; "
+            f"`drawbar convert FILE` rewrites it as {kind.api_version}"
+        )
+    return {**version, "schema": {"openAPIV3Schema": root}}
+
+
+def _spec(kind: Kind, version: str) -> Manifest:
+    # Every version stores both layouts whole, and types the templates of its own.
+    is_listed = version == "v1alpha1"
+    templates = (ANY_OBJECT, pod_template()) if is_listed else (pod_template(), ANY_OBJECT)
+    # Through JSON, since the parts are shared and each is about to be changed on its own.
+    spec: Manifest = json.loads(json.dumps(spec_schema(kind, *templates)))
+    fields = spec["properties"]
+    spec[_RULES] = crd_rules.spec_rules(kind)
+
+    policy = fields["runPolicy"]
+    policy["default"] = {}  # Kubeflow's SDK cannot read a job without it
+    policy["description"] = "When the job is retried, stopped and cleaned up."
+    policy[_RULES] = crd_rules.POLICY_RULES
+    for name in policy["properties"]:
+        fields[name]["description"] = f"The older place for runPolicy.{name}, which overrides it."
+    if version != kind.version:
+        fields["cleanPodPolicy"]["default"] = OLD_CLEAN_POD_POLICY
+
+    roles = fields[kind.replica_field]
+    roles["description"] = f"The job's roles: {', '.join(role.name for role in kind.roles)}."
+    roles["maxProperties"] = _MAX_ROLES
+    roles[_RULES] = crd_rules.role_map_rules(kind, is_typed=not is_listed)
+    role = roles["additionalProperties"]
+    if is_listed:
+        fields["replicaSpecs"] |= {"maxItems": _MAX_ROLES, _RULES: crd_rules.ROLE_LIST_RULES}
+        role = fields["replicaSpecs"]["items"]
+    containers = role["properties"]["template"]["properties"]["spec"]["properties"]["containers"]
+    containers["maxItems"] = _MAX_CONTAINERS
+    containers[_RULES] = crd_rules.container_rules(kind)
+    return spec
+
+
+def _status() -> Manifest:
+    status = _stored(inspect.type_info(Status))
+    status["properties"]["lastReconcileTime"] = _TIME  # Kubeflow's, which Drawbar never writes
+    return status
+
+
+def _stored(info: inspect.Type) -> Manifest:
+    """Unknown fields are kept, so an operator newer than its CRDs forgets nothing."""
+    match info:
+        case inspect.StructType(fields=fields):
+            return ANY_OBJECT | record(**{f.encode_name: _stored(f.type) for f in fields})
+        case inspect.UnionType(types=types):
+            (only,) = (each for each in types if not isinstance(each, inspect.NoneType))
+            return _stored(only)
+        case inspect.VarTupleType(item_type=item) | inspect.ListType(item_type=item):
+            return list_of(_stored(item))
+        case inspect.DictType(value_type=value):
+            return map_of(_stored(value))
+        case inspect.DateTimeType():
+            return _TIME
+        case inspect.StrType():
+            return STRING
+        case inspect.BoolType():
+            return BOOLEAN
+        case inspect.IntType():
+            return {"type": "integer"}
+        case inspect.FloatType():
+            return {"type": "number"}
+    raise TypeError(f"a status field of type {info} has no schema")
