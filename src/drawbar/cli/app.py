@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from drawbar import __version__
+from drawbar.cli.check import check
 from drawbar.cli.convert import convert
 from drawbar.cli.manifests import manifests
 
@@ -22,6 +23,7 @@ app = typer.Typer(
 
 
 # The commands, in the order that help lists them.
+app.command()(check)
 app.command()(convert)
 app.command()(manifests)
 

@@ -32,7 +32,9 @@ class LoadedJob(Struct, frozen=True):
 
 
 class UnreadableFile(Exception):
-    pass
+    def __init__(self, path: str | Path, reason: str) -> None:
+        super().__init__(f"{path}: {reason}")
+        self.reason = reason
 
 
 def load(path: str | Path) -> Input:
@@ -45,9 +47,9 @@ def load(path: str | Path) -> Input:
             with Path(path).open("rb") as file:
                 data = file.read(MAX_FILE_BYTES + 1)
     except IsADirectoryError:
-        raise UnreadableFile(f"{path} is a folder; name a manifest file in it") from None
+        raise UnreadableFile(path, "is a folder; name a manifest file in it") from None
     except OSError as error:
-        raise UnreadableFile(f"cannot read {path}: {error.strerror}") from None
+        raise UnreadableFile(path, f"cannot be read: {error.strerror}") from None
     kinds = {name: framework.kind for name, framework in FRAMEWORKS.items()}
     suffix = "".join(random.choices(_SUFFIX_LETTERS, k=5))
     contents = read_contents(data, kinds, read_job, suffix)
@@ -60,7 +62,8 @@ def load(path: str | Path) -> Input:
 
 def describe(name: str, message: Message) -> str:
     """One line, in the form that editors and CI systems turn into a link."""
-    parts = [f"{name}:{message.line}", "error" if message.is_error else "warning"]
+    place = f"{name}:{message.line}" if message.line else name
+    parts = [place, "error" if message.is_error else "warning"]
     text = ": ".join(filter(None, [*parts, message.path, message.text]))
     return printable(text).replace("\n", "\\n")
 
@@ -89,7 +92,7 @@ def load_one_job(path: str | Path) -> LoadedJob:
     loaded = load_valid(path)
     found, *more = loaded.contents.jobs
     if more:
-        jobs = listed([f"{each.job.name} (line {each.node.line})" for each in (found, *more)])
+        jobs = listed([f"{each.name} (line {each.node.line})" for each in (found, *more)])
         stop(f"{loaded.name} holds several jobs, {jobs}; give each a file of its own")
     manifest = with_name(found.manifest, loaded.suffix)
     return LoadedJob(manifest, found.job, loaded.contents.others, loaded.folder)

@@ -1,6 +1,6 @@
 """What a manifest file holds: its jobs, its other objects, and all that is wrong with them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from operator import getitem
 
@@ -59,7 +59,7 @@ class FoundJob(Struct, frozen=True):
     manifest: Manifest  # mended, and rewritten as `v1`
     job: Job
     node: Node
-    is_valid: bool
+    name: str  # as written: for `generateName`, the prefix alone
 
     def message(self, problem: Problem, *, is_error: bool = True) -> Message:
         return Message(self.node.line_of(problem.path), problem.message, problem.path, is_error)
@@ -86,12 +86,18 @@ def read_contents(
     if not reader.contents.errors:
         for document in documents:
             reader.contents.objects.extend(reader.read(document))
-    messages[:] = sorted(dict.fromkeys(messages), key=lambda message: message.line)
-    if rest := messages[MAX_MESSAGES:]:
+    messages[:] = in_order(messages)
+    return reader.contents
+
+
+def in_order(messages: Iterable[Message]) -> list[Message]:
+    """By line, once each, and no more than a person would read."""
+    ordered = sorted(dict.fromkeys(messages), key=lambda message: message.line)
+    if rest := ordered[MAX_MESSAGES:]:
         text = "there is more from here on; mend the above and try again"
         is_error = any(message.is_error for message in rest)
-        messages[MAX_MESSAGES:] = [Message(rest[0].line, text, is_error=is_error)]
-    return reader.contents
+        ordered[MAX_MESSAGES:] = [Message(rest[0].line, text, is_error=is_error)]
+    return ordered
 
 
 class _Reader(Struct, frozen=True):
@@ -189,8 +195,8 @@ class _Reader(Struct, frozen=True):
             advice = f"{version} is not served by a cluster; `drawbar convert` rewrites it as v1"
             notes = [*notes, Problem("apiVersion", advice)]
         manifest = {**written, "apiVersion": kind.api_version, "spec": upgraded.spec}
-        is_valid = not problems and not any(message.is_error for message in messages)
-        found = FoundJob(manifest, job, node, is_valid)
+        name = node.get("metadata", "name").value and job.name
+        found = FoundJob(manifest, job, node, name or job.name.removesuffix(self.suffix))
         messages += map(found.message, problems[: MAX_MESSAGES + 1])
         messages += (found.message(note, is_error=False) for note in notes)
         self.contents.jobs.append(found)

@@ -1,0 +1,153 @@
+"""Jobs that are valid and would hang or mislead: what `check` warns of, by the kind's own ways."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+from drawbar.frameworks.base import Peers
+from drawbar.frameworks.registry import framework_of
+from drawbar.jobs.model import Job, Problem, Replica, Role
+from drawbar.jobs.resources import gpu_count, pod_amounts
+from drawbar.jobs.site import Site
+from drawbar.jobs.text import counted
+from drawbar.jobs.traps import trainer_path
+
+_TORCHRUN = re.compile(r"\btorchrun\b|torch\.distributed\.(?:run|launch)\b")
+_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?")
+_PLAIN_PYTHON = re.compile(r"(?:^|[\s/])python[0-9.]* (?:-u )?[^\s-]\S*\.py\b")
+_NUMBER = re.compile(r"[0-9]{1,9}")
+
+
+def traps(job: Job) -> Iterator[Problem]:
+    """The job has no problems."""
+    yield from _overridden_variables(job)
+    if own := _BY_KIND.get(job.kind.name):
+        yield from own(job)
+
+
+def _overridden_variables(job: Job) -> Iterator[Problem]:
+    framework = framework_of(job)
+    peers = Peers(framework, job, Site())
+    for role in job.roles:
+        last = Replica(role.name, role.replicas - 1)
+        ours = {v.name: str(v.value) for v in framework.variables(job, last, peers) if v.firm}
+        for index, variable in enumerate(role.trainer.get("env", ())):
+            name = variable["name"]
+            if name in ours and variable.get("value") != ours[name]:
+                yield Problem(
+                    f"{trainer_path(role)}.env[{index}]",
+                    f"{name} is set for each replica, which overrides this value; remove it",
+                )
+
+
+def _where(role: Role, text: str) -> str:
+    """The path of the word of the command line that holds this text."""
+    for field in ("command", "args"):
+        for index, word in enumerate(role.trainer.get(field, ())):
+            if text in word:
+                return f"{trainer_path(role)}.{field}[{index}]"
+    return trainer_path(role)
+
+
+def _torchrun_flags(role: Role) -> dict[str, tuple[str, str]]:
+    """Each flag before the script, by its name with hyphens: as it is typed, and its value."""
+    launcher = _TORCHRUN.search(role.command_line)
+    rest = role.command_line[launcher.end() :] if launcher else ""
+    rest = re.split(r"\.py\b|\s(?:-m|--module)\s", rest, maxsplit=1)[0]
+    found = re.findall(r"\s(--[\w-]+)(?:[= ]+(?!-)(\S+))?", rest)
+    return {flag[2:].replace("_", "-"): (flag, value.strip("'\"")) for flag, value in found}
+
+
+def _pytorch(job: Job) -> Iterator[Problem]:
+    elastic = job.options.get("elasticPolicy")
+    processes = str(job.options.get("nprocPerNode") or (elastic or {}).get("nProcPerNode", ""))
+    for role in job.roles:
+        yield from _launcher_traps(job, role, processes)
+    plain = [role.name for role in job.roles if _runs_without_launcher(role)]
+    remedy = f"the {plain[0]} runs plain python; start it with torchrun" if plain else ""
+    if plain and job.options.get("nprocPerNode") and processes not in ("1", "auto"):
+        yield Problem("spec.nprocPerNode", f"is read only by torchrun, and {remedy}")
+    if elastic is None:
+        return
+    if plain:
+        yield Problem("spec.elasticPolicy", f"is read only by torchrun, and {remedy}")
+    if job.size < elastic.get("minReplicas", 0):
+        yield Problem(
+            "spec.elasticPolicy.minReplicas",
+            f"got {elastic['minReplicas']}, but the job has {counted(job.size, 'replica')}, so "
+            "training would not begin; lower it, or add Workers",
+        )
+
+
+def _runs_without_launcher(role: Role) -> bool:
+    # A shell script, or the image's entry point, may well call torchrun.
+    line = role.command_line
+    return bool(_PLAIN_PYTHON.search(line)) and not _TORCHRUN.search(line)
+
+
+def _launcher_traps(job: Job, role: Role, processes: str) -> Iterator[Problem]:
+    flags = _torchrun_flags(role)
+    is_fixed = "elasticPolicy" not in job.options
+    replicas = counted(job.size, "replica")
+    for name, (flag, value) in flags.items():
+        is_number = bool(_NUMBER.fullmatch(value))
+        effect = ""
+        if name == "nnodes" and is_number and int(value) != job.size:
+            effect = f"{flag}={value} contradicts the job's {replicas}"
+        elif name == "standalone" and job.size > 1:
+            effect = f"{flag} makes each of the {replicas} train on its own"
+        elif name == "node-rank" and is_number and is_fixed and role.replicas > 1:
+            effect = f"{flag}={value} gives all {role.replicas} {role.name}s the same rank"
+        elif name in ("master-addr", "rdzv-endpoint") and _LOOPBACK.fullmatch(value):
+            if job.size > 1 and role.name != "Master":
+                effect = f"{flag}={value} makes each {role.name} dial itself"
+        elif name == "nproc-per-node" and is_number and processes not in ("", "auto", value):
+            effect = f"{flag}={value} overrides the job's nprocPerNode, {processes}"
+        if effect:
+            yield Problem(_where(role, flag), f"{effect}; remove it, as the job tells torchrun")
+    flag, count = flags.get("nproc-per-node", ("torchrun", processes))
+    gpus = gpu_count(pod_amounts(role.pod_spec))
+    if _TORCHRUN.search(role.command_line) and _NUMBER.fullmatch(count) and 0 < gpus != int(count):
+        yield Problem(
+            _where(role, flag),
+            f"starts {counted(int(count), 'process', 'processes')} in a replica with "
+            f"{counted(gpus, 'GPU')}; make the two equal",
+        )
+    mounts = [mount["mountPath"].rstrip("/") for mount in role.trainer.get("volumeMounts", ())]
+    if gpus > 1 and "/dev/shm" not in mounts and not role.pod_spec.get("hostIPC"):
+        yield Problem(
+            trainer_path(role),
+            f"has {gpus} GPUs and the default 64 MiB of /dev/shm, which NCCL and data loaders "
+            "outgrow; mount an emptyDir with `medium: Memory` there",
+        )
+
+
+def _mxnet(job: Job) -> Iterator[Problem]:
+    if job.count("Worker") > 1 and not job.count("Scheduler"):
+        yield Problem(
+            job.role("Worker").path,
+            "has no Scheduler to introduce its replicas, so each trains on its own; "
+            "add a Scheduler and a Server",
+        )
+
+
+def _mpi(job: Job) -> Iterator[Problem]:
+    launcher = job.role("Launcher")
+    asked = re.search(r"\bmpi(?:run|exec)\b.*?\s(--?np?)[ =]([0-9]{1,9})\b", launcher.command_line)
+    if not asked or not job.count("Worker") or "oversubscribe" in launcher.command_line.lower():
+        return
+    # A Launcher with a GPU computes too.
+    hosts = job.count("Worker") + bool(gpu_count(pod_amounts(launcher.pod_spec)))
+    slots = hosts * job.options.get("slotsPerWorker", 1)
+    if int(asked[2]) != slots:
+        yield Problem(
+            _where(launcher, asked[1]),
+            f"{asked[1]} {asked[2]} contradicts the job's {counted(slots, 'slot')}; "
+            f"write {asked[1]} {slots}, or change replicas or slotsPerWorker",
+        )
+
+
+_BY_KIND: Mapping[str, Callable[[Job], Iterator[Problem]]] = {
+    "PyTorchJob": _pytorch,
+    "MXJob": _mxnet,
+    "MPIJob": _mpi,
+}
