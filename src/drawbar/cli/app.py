@@ -12,6 +12,7 @@ from drawbar import __version__
 from drawbar.cli.check import check
 from drawbar.cli.convert import convert
 from drawbar.cli.manifests import manifests
+from drawbar.cli.operator import operator
 
 app = typer.Typer(
     help="Run distributed training on Kubernetes or on this machine.",
@@ -26,6 +27,7 @@ app = typer.Typer(
 app.command()(check)
 app.command()(convert)
 app.command()(manifests)
+app.command()(operator)
 
 
 def _print_version(is_asked: bool) -> None:

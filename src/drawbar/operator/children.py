@@ -1,0 +1,81 @@
+"""The watches on what jobs own. Only objects that carry our label are ever sent to us."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from drawbar.jobs import labels
+from drawbar.jobs.observed import Child
+from drawbar.jobs.pods import Pod
+from drawbar.kube import resources
+from drawbar.kube.cache import Cache
+from drawbar.kube.client import Client
+from drawbar.kube.resources import Resource
+from drawbar.operator.options import Options
+from drawbar.operator.stored import JobKey, Wake
+
+_COMPANIONS = {
+    resource.kind: resource
+    for resource in (
+        resources.AUTOSCALERS,
+        resources.CONFIG_MAPS,
+        resources.ROLE_BINDINGS,
+        resources.ROLES,
+        resources.SERVICE_ACCOUNTS,
+    )
+}
+_VOLCANO_GROUPS = Resource("scheduling.volcano.sh", "v1beta1", "podgroups", "PodGroup")
+_PLUGIN_GROUPS = Resource("scheduling.x-k8s.io", "v1alpha1", "podgroups", "PodGroup")
+_WITH_STATUS = ("Pod", "PodGroup")
+
+
+def child_resources(options: Options) -> list[Resource]:
+    """Every kind of object that a job may own under these options."""
+    wanted = [resources.PODS, resources.SERVICES, resources.NETWORK_POLICIES]
+    wanted += [_COMPANIONS[kind] for each in options.frameworks for kind in each.companion_kinds]
+    if scheduler := options.site.gang_scheduler:
+        wanted.append(_VOLCANO_GROUPS if scheduler.lower() == "volcano" else _PLUGIN_GROUPS)
+    return list(dict.fromkeys(wanted))
+
+
+class Children:
+    def __init__(self, client: Client, options: Options, wake: Wake) -> None:
+        self._wake = wake
+        self.caches: dict[str, Cache[Any]] = {
+            resource.kind: Cache(
+                client,
+                resource,
+                msgspec.json.Decoder(Pod if resource is resources.PODS else Child).decode,
+                namespace=options.namespace,
+                labels=labels.OPERATOR_NAME,
+                metadata_only=resource.kind not in _WITH_STATUS,
+                index=_owner,
+                on_change=self._changed,
+            )
+            for resource in child_resources(options)
+        }
+
+    def pods(self, key: JobKey) -> Mapping[str, Pod]:
+        return self._named("Pod", key)
+
+    def others(self, key: JobKey) -> Mapping[str, Mapping[str, Child]]:
+        return {kind: self._named(kind, key) for kind in self.caches if kind != "Pod"}
+
+    def uid(self, key: JobKey, kind: str, name: str) -> str | None:
+        """The UID of the job's child of this name, if it has one."""
+        child: Pod | Child | None = self.caches[kind].get(key[0], name)
+        return child.metadata.uid if child and _owner(child) == key else None
+
+    def _named(self, kind: str, key: JobKey) -> dict[str, Any]:
+        return {child.metadata.name: child for child in self.caches[kind].by_index(key)}
+
+    def _changed(self, old: Pod | Child | None, new: Pod | Child | None) -> None:
+        for key in {_owner(child) for child in (old, new) if child}:
+            if key:
+                self._wake(key)
+
+
+def _owner(child: Pod | Child) -> JobKey | None:
+    uid = child.metadata.controller_uid
+    return (child.metadata.namespace, uid) if uid else None

@@ -1,0 +1,251 @@
+"""The pass: observe a job, plan, write its status, and only then act.
+
+Nothing here decides anything about a job. What is kept between passes only saves requests, so an
+operator that starts with none of it reaches the same end.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import Any
+
+from msgspec import Struct, structs
+
+from drawbar.jobs.model import Job
+from drawbar.jobs.observed import Namespace, Observed
+from drawbar.kube.cache import Cache
+from drawbar.kube.client import Client
+from drawbar.kube.errors import Conflict, KubeError, NotFound
+from drawbar.kube.queue import WorkQueue
+from drawbar.operator.children import Children
+from drawbar.operator.events import Events, PodTally
+from drawbar.operator.inquiries import EventInquiry, OutputInquiry, Reader
+from drawbar.operator.metrics import Metrics
+from drawbar.operator.namespaces import Namespaces
+from drawbar.operator.options import Options
+from drawbar.operator.statuses import StatusKeeper
+from drawbar.operator.steps import Room, Steps
+from drawbar.operator.stored import Edition, JobKey, StoredJob, StoredJobs, about, describe, key_of
+from drawbar.operator.writes import Writer
+from drawbar.plan.lifecycle import plan, report_fault
+
+_WORKERS = 128
+# After a change, a job waits this many times as long as its last plan took. That is nothing for
+# a small job, and keeps a huge one whose pods all change at once to a fifth of the processor.
+_REST_FACTOR = 4
+_LONGEST_REST_SECONDS = 2.0
+_OPTIONAL_WATCH_SECONDS = 15.0
+_SHUTDOWN_SECONDS = 8.0  # inside a pod's usual grace period
+
+log = logging.getLogger(__name__)
+
+
+class _Desk(Struct, kw_only=True):
+    """What is kept for one job between passes."""
+
+    status: StatusKeeper
+    steps: Steps
+    tally: PodTally
+    pod_events: EventInquiry
+    output: OutputInquiry
+    era: tuple[Edition, int] | None = None  # the spec and attempt that refusals are about
+    rested: float = 0.0
+    trouble: str = ""  # as last logged
+
+    def close(self) -> None:
+        self.steps.cancel()
+        self.pod_events.cancel()
+        self.output.cancel()
+
+
+class Controller:
+    def __init__(self, client: Client, options: Options, metrics: Metrics) -> None:
+        self._site = options.site
+        self._metrics = metrics
+        self._desks: dict[JobKey, _Desk] = {}
+        self.queue: WorkQueue[JobKey] = WorkQueue(longest_backoff=15)
+        kinds = [framework.kind for framework in options.frameworks]
+        self._jobs = StoredJobs(
+            client, kinds, options.namespace, wake=self._wake, on_gone=self._forget
+        )
+        self._children = Children(client, options, self._wake)
+        self._namespaces = Namespaces(client, options.namespace, self._jobs)
+        self._writer = Writer(client, self._jobs, self._children)
+        self._events = Events(client)
+        self._reader = Reader(client)
+        self._room = Room()
+        self._is_serving = False
+        self.caches: list[Cache[Any]] = [
+            *self._jobs.caches.values(),
+            *self._children.caches.values(),
+            *self._namespaces.caches,
+        ]
+
+    def why_not_ready(self) -> str | None:
+        if self._is_serving:
+            return None
+        return str(self._children.caches["Pod"].error or "not serving yet")
+
+    async def run(self) -> None:
+        """Serve until cancelled. Passes in hand then end, and what is held is written."""
+        work = [self._events.run(), *(cache.run() for cache in self.caches)]
+        background = [asyncio.create_task(each) for each in work]
+        serving = asyncio.create_task(self._serve())
+        try:
+            ended, _ = await asyncio.wait([serving, *background], return_when="FIRST_COMPLETED")
+            ended.pop().result()  # none ends but by crashing, which must end the operator
+        finally:
+            serving.cancel()
+            await asyncio.wait([serving])
+            for task in background:
+                task.cancel()
+            for desk in self._desks.values():
+                desk.close()
+            await asyncio.wait(background)
+
+    async def _wait_for_watches(self) -> None:
+        # Without its pods, a running job would be taken for one that has lost them. Any other
+        # child that is not seen is found when creating it fails.
+        await self._children.caches["Pod"].wait_synced()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_OPTIONAL_WATCH_SECONDS):
+                for cache in self.caches:
+                    await cache.wait_settled()
+
+    async def _serve(self) -> None:
+        await self._wait_for_watches()
+        kinds = [name for name, cache in self._jobs.caches.items() if cache.synced]
+        log.info("serving", extra={"kinds": ",".join(kinds) or "none yet"})
+        self._is_serving = True
+        workers = asyncio.create_task(self.queue.run(self._visit, _WORKERS))
+        try:
+            await asyncio.shield(workers)
+        finally:
+            self._is_serving = False
+            self.queue.close()
+            try:
+                async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                    await workers
+                    await asyncio.gather(*map(self._flush, list(self._desks)))
+                    await self._events.drain()
+            except TimeoutError:
+                log.warning("stopping with writes unanswered; the next operator will redo them")
+
+    async def _flush(self, key: JobKey) -> None:
+        if (stored := self._jobs.get(key)) and (desk := self._desks.get(key)):
+            for event in desk.tally.take([]):
+                self._events.send(stored.job, event)
+            with contextlib.suppress(KubeError):  # the next operator works it out again
+                await desk.status.flush(stored)
+
+    def _wake(self, key: JobKey) -> None:
+        desk = self._desks.get(key)
+        rest = desk.rested - time.monotonic() if desk else 0
+        if rest > 0.002:
+            self.queue.add_after(key, rest)
+        elif self._jobs.get(key):
+            self.queue.add(key)
+
+    def _forget(self, job: Job) -> None:
+        log.info("the job is deleted", extra=about(job))
+        if not job.policy.managed_elsewhere:
+            self._metrics.count_deletion(job.kind, job.namespace)
+        self.queue.forget(key_of(job))
+        if desk := self._desks.pop(key_of(job), None):
+            desk.close()
+
+    def _new_desk(self) -> _Desk:
+        tally = PodTally()
+        return _Desk(
+            status=StatusKeeper(self._writer, self._events, self._metrics),
+            steps=Steps(
+                self._writer, self._children, self._room, wake=self._wake, on_done=tally.note
+            ),
+            tally=tally,
+            pod_events=EventInquiry(self._reader, self._wake),
+            output=OutputInquiry(self._reader, self._wake, self._site.defaults),
+        )
+
+    async def _visit(self, key: JobKey) -> None:
+        if not (stored := self._jobs.get(key)):
+            self.queue.forget(key)
+            return
+        if not (desk := self._desks.get(key)):
+            desk = self._desks[key] = self._new_desk()
+        try:
+            if stored.fault:
+                await self._report(key, desk, stored.fault)
+                return
+            namespace = await self._namespaces.of(stored.job)
+            if latest := self._jobs.get(key):
+                await self._pass(latest, desk, namespace)
+        except (Conflict, NotFound):
+            self.queue.retry(key)  # the job has changed, and the watch is about to say how
+        except KubeError as error:
+            if desk.trouble != str(error):
+                log.warning("cannot update the job: %s", error, extra=about(stored.job))
+            desk.trouble = str(error)
+            self.queue.retry(key)
+        except Exception as error:
+            if desk.trouble != describe(error):
+                log.exception("a pass went wrong", extra=about(stored.job))
+            desk.trouble = describe(error)
+            self.queue.retry(key)
+            with contextlib.suppress(KubeError):
+                await self._report(key, desk, desk.trouble)
+        else:
+            desk.trouble = ""
+            self.queue.reset_backoff(key)
+
+    async def _report(self, key: JobKey, desk: _Desk, fault: str) -> None:
+        if stored := self._jobs.get(key):
+            report = report_fault(desk.status.current(stored), fault, time.time())
+            await desk.status.record(stored, structs.replace(report, urgent=True))
+
+    async def _pass(self, stored: StoredJob, desk: _Desk, namespace: Namespace) -> None:
+        began = time.process_time()
+        job = desk.status.current(stored)
+        era = stored.edition, job.status.attempt or 0
+        if era != desk.era:
+            desk.era = era
+            desk.steps.forget_tries()
+        observed = self._observe(job, desk, namespace)
+        planned = plan(job, observed, time.time(), self._site)
+        rest = min((time.process_time() - began) * _REST_FACTOR, _LONGEST_REST_SECONDS)
+        desk.rested = time.monotonic() + rest
+
+        await desk.status.record(stored, planned)
+        job = structs.replace(job, status=planned.status)
+        for event in desk.tally.take(planned.actions):
+            self._events.send(job, event)
+        desk.tally.pods = observed.pods
+        await desk.steps.carry_out(job, planned.steps)
+
+        key = key_of(job)
+        if key not in self._desks:
+            return
+        times = [
+            planned.wake,
+            desk.status.flush_time,
+            desk.steps.retry_time,
+            desk.pod_events.ask(job, planned.ask_events, observed.pods),
+            desk.output.ask(job, observed.pods) if planned.ask_output else None,
+        ]
+        if desk.steps.has_sent:
+            self.queue.add(key)
+        elif due := [each for each in times if each is not None]:
+            # The floor keeps a time that is already past from making the operator spin.
+            self.queue.add_after(key, max(min(due) - time.time(), 0.02))
+
+    def _observe(self, job: Job, desk: _Desk, namespace: Namespace) -> Observed:
+        return Observed(
+            pods=self._children.pods(key_of(job)),
+            children=self._children.others(key_of(job)),
+            refusals=desk.steps.refusals(job),
+            namespace=namespace,
+            quotas=self._namespaces.quotas(job.namespace),
+            quota_queue=self._jobs.quota_queue(job),
+            pod_events=desk.pod_events.answers,
+            output=desk.output.answer,
+        )

@@ -1,0 +1,214 @@
+"""What a plan asks for and no watch tells: a waiting pod's Events, and when a job last printed.
+
+Both are read in the background, at a pace that all jobs share, and wake the job when they are in.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from drawbar.jobs.model import Job
+from drawbar.jobs.observed import Output, PodEvent
+from drawbar.jobs.pods import Pod
+from drawbar.jobs.settings import Settings, read_settings
+from drawbar.kube.client import Client, LogOptions
+from drawbar.kube.errors import Forbidden, KubeError
+from drawbar.kube.resources import EVENTS
+from drawbar.operator.stored import Wake, about, key_of
+
+_MOST_PODS_ASKED = 8
+_FIRST_PAUSE_SECONDS = 3.0
+_LONGEST_PAUSE_SECONDS = 60.0
+_OUTPUT_PAUSE_SECONDS = 1.0
+_TIMESTAMP_BYTES = 48
+
+log = logging.getLogger(__name__)
+
+
+class _Series(Struct, rename="camel"):
+    last_observed_time: datetime | None = None
+
+
+class _Event(Struct, rename="camel"):
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+    series: _Series | None = None
+
+    @property
+    def weight(self) -> tuple[bool, float]:
+        seen = self.series.last_observed_time if self.series else None
+        when = seen or self.last_timestamp or self.event_time
+        return self.type == "Warning", when.timestamp() if when else 0.0
+
+
+class _Pace:
+    """At most so many requests a second and a few at once, first come first served."""
+
+    def __init__(self, per_second: float) -> None:
+        self._interval = 1 / per_second
+        self._next_turn = 0.0
+        self._slots = asyncio.Semaphore(4)
+
+    async def __aenter__(self) -> None:
+        now = time.monotonic()
+        turn = max(now, self._next_turn)
+        self._next_turn = turn + self._interval
+        await asyncio.sleep(turn - now)
+        await self._slots.acquire()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._slots.release()
+
+
+class Reader:
+    """The requests behind every job's inquiries."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._events_pace = _Pace(10)
+        self._logs_pace = _Pace(20)
+
+    async def latest_event(self, pod: Pod) -> PodEvent | None:
+        """The latest warning, or else the latest Event of any kind."""
+        async with self._events_pace:
+            listing = await self._client.list(
+                EVENTS,
+                pod.metadata.namespace,
+                decode=partial(msgspec.json.decode, type=_Event),
+                fields=f"involvedObject.uid={pod.metadata.uid}",
+            )
+        # Times are whole seconds. Names end in a finer one, so the last of equals is the latest.
+        event = max(reversed(listing.items), key=lambda event: event.weight, default=None)
+        return PodEvent(event.reason, event.message) if event else None
+
+    async def last_line_time(self, pod: Pod, container: str) -> float:
+        """0 if there is no line. A ValueError means that the kubelet sent an excuse instead."""
+        options = LogOptions(container, tail_lines=1, limit_bytes=_TIMESTAMP_BYTES, timestamps=True)
+        async with self._logs_pace:
+            words = (await self._client.logs(pod.metadata.namespace, pod.name, options)).split()
+        return msgspec.convert(words[0].decode(), datetime).timestamp() if words else 0.0
+
+
+class _Errand:
+    """Background work of which one runs at a time, with a pause after it."""
+
+    def __init__(self, wake: Wake) -> None:
+        self._wake = wake
+        self._task: asyncio.Task[None] | None = None
+        self._has_warned = False
+        self._pause = _FIRST_PAUSE_SECONDS
+        self._due = 0.0
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def _start(self, job: Job, work: Coroutine[None, None, None]) -> None:
+        self._task = asyncio.create_task(work)
+        self._task.add_done_callback(partial(self._ended, job))
+
+    def _ended(self, job: Job, task: asyncio.Task[None]) -> None:
+        self._task = None
+        if not task.cancelled():
+            if error := task.exception():
+                log.error("an inquiry went wrong", exc_info=error, extra=about(job))
+                self._slow_down()
+            self._wake(key_of(job))
+
+    def _slow_down(self) -> None:
+        self._due = time.time() + self._pause
+        self._pause = min(self._pause * 1.5, _LONGEST_PAUSE_SECONDS)
+
+    def _failed(self, job: Job, what: str, error: Exception) -> None:
+        is_news = isinstance(error, Forbidden) and not self._has_warned
+        self._has_warned |= is_news
+        level = logging.WARNING if is_news else logging.DEBUG
+        log.log(level, "cannot read %s: %s", what, error, extra=about(job))
+
+
+class EventInquiry(_Errand):
+    def __init__(self, reader: Reader, wake: Wake) -> None:
+        super().__init__(wake)
+        self._reader = reader
+        self._asked: set[str] = set()
+        self.answers: dict[str, PodEvent] = {}
+
+    def ask(self, job: Job, names: Sequence[str], pods: Mapping[str, Pod]) -> float | None:
+        """Returns when to ask again, unless an answer is on its way."""
+        if self.answers:
+            present = {pod.metadata.uid for pod in pods.values()}
+            self.answers = {uid: event for uid, event in self.answers.items() if uid in present}
+        asked = [pods[name] for name in names if name in pods][:_MOST_PODS_ASKED]
+        if self._task or not asked:
+            return None
+        uids, now = {pod.metadata.uid for pod in asked}, time.time()
+        if not uids <= self._asked:
+            self._pause = _FIRST_PAUSE_SECONDS
+            self._due = min(self._due, now + self._pause)
+        self._asked = uids
+        if now < self._due:
+            return self._due
+        self._start(job, self._read(job, asked))
+        return None
+
+    async def _read(self, job: Job, pods: list[Pod]) -> None:
+        try:
+            for pod in pods:
+                if event := await self._reader.latest_event(pod):
+                    self.answers = {**self.answers, pod.metadata.uid: event}
+        except KubeError as error:
+            self._failed(job, "Events", error)
+        self._slow_down()
+
+
+class OutputInquiry(_Errand):
+    def __init__(self, reader: Reader, wake: Wake, defaults: Settings) -> None:
+        super().__init__(wake)
+        self._reader = reader
+        self._defaults = defaults
+        self._speaker = ""  # the pod that printed last, and so is likely to again
+        self.answer: Output | None = None
+
+    def ask(self, job: Job, pods: Mapping[str, Pod]) -> float | None:
+        """Returns when to ask again, unless an answer is on its way."""
+        if self._task:
+            return None
+        if time.time() < self._due:
+            return self._due
+        self._start(job, self._read(job, pods))
+        return None
+
+    async def _read(self, job: Job, pods: Mapping[str, Pod]) -> None:
+        began = time.time()
+        timeout = read_settings(job.annotations, self._defaults)[0].stall_timeout or 0.0
+        recent = began - timeout / 2
+        last, is_complete = self.answer.last if self.answer else 0.0, True
+        containers = {role.name.lower(): role.container for role in job.roles}
+        for pod in sorted(pods.values(), key=lambda pod: (pod.name != self._speaker, pod.name)):
+            container = pod.container(containers.get(pod.metadata.labels.role, ""))
+            if not container or not (container.state.running or container.state.terminated):
+                continue
+            try:
+                printed = await self._reader.last_line_time(pod, container.name)
+            except (KubeError, ValueError) as error:
+                self._failed(job, f"the log of {pod.name}", error)
+                is_complete = False
+                continue
+            if printed > last:
+                last, self._speaker = printed, pod.name
+            if last > recent:
+                break
+        if is_complete or last > recent:
+            self.answer = Output(last, began)
+            self._pause, self._due = _FIRST_PAUSE_SECONDS, time.time() + _OUTPUT_PAUSE_SECONDS
+        else:
+            self._slow_down()  # the log that could not be read may be the one that speaks

@@ -1,0 +1,63 @@
+"""What the operator was told on its command line, checked and typed."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from drawbar.frameworks.base import Framework
+from drawbar.frameworks.registry import FRAMEWORKS
+from drawbar.jobs.site import Site
+
+_ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):([0-9]{1,5})")
+_NAMESPACE = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
+
+
+class CannotStart(Exception):
+    """The message is one line, with the cause and the remedy."""
+
+
+class Address(NamedTuple):
+    host: str  # empty for every interface
+    port: int
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    frameworks: tuple[Framework, ...]
+    site: Site = Site()
+    namespace: str | None = None  # None for all
+    kubeconfig: str | None = None
+    context: str | None = None
+    metrics_address: Address | None = None
+    health_address: Address | None = None
+    qps: float | None = None
+    burst: int | None = None
+
+
+def parse_address(text: str) -> Address | None:
+    """`HOST:PORT` or `:PORT`; `0` turns the endpoint off."""
+    if text in ("0", ""):
+        return None
+    match = _ADDRESS.fullmatch(text)
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f"got {text!r}; write :8080 or 127.0.0.1:8080, or 0 to turn it off")
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def parse_namespace(text: str) -> str:
+    if not _NAMESPACE.fullmatch(text):
+        raise ValueError(
+            f"got {text!r}; write the name of one namespace, in lower-case letters, digits and '-'"
+        )
+    return text
+
+
+def choose_frameworks(names: Sequence[str]) -> tuple[Framework, ...]:
+    """The frameworks of these kinds, named in any case; all of them if none is named."""
+    known = {name.lower(): framework for name, framework in FRAMEWORKS.items()}
+    words = [word for name in names for word in name.replace(",", " ").split()]
+    for word in words:
+        if word.lower() not in known:
+            raise ValueError(f"got {word!r}; write one of {', '.join(FRAMEWORKS)}")
+    return tuple(known[name] for name in dict.fromkeys(map(str.lower, words or known)))

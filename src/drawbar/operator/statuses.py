@@ -1,0 +1,58 @@
+"""One job's status on its way to the API server. News that can wait is held, to save writes."""
+
+import time
+
+from msgspec import structs
+
+from drawbar.jobs.model import Job
+from drawbar.jobs.status import Status
+from drawbar.operator.events import Events
+from drawbar.operator.metrics import Metrics
+from drawbar.operator.stored import StoredJob
+from drawbar.operator.writes import Writer
+from drawbar.plan.actions import Event, Plan
+
+_HOLD_SECONDS = 2.0
+_LONGEST_HOLD_SECONDS = 10.0
+_REPLICAS_PER_HELD_SECOND = 1000
+
+
+class StatusKeeper:
+    def __init__(self, writer: Writer, events: Events, metrics: Metrics) -> None:
+        self._writer = writer
+        self._events = events
+        self._metrics = metrics
+        self._base: Status | None = None  # the stored status that the held one follows from
+        self._held: Status | None = None
+        self._held_events: tuple[Event, ...] = ()
+        self.flush_time: float | None = None
+
+    def current(self, stored: StoredJob) -> Job:
+        """The job to plan with. A status that someone else has written overrules a held one."""
+        if self._held is not None and stored.job.status != self._base:
+            self._release()
+        return stored.job if self._held is None else structs.replace(stored.job, status=self._held)
+
+    async def record(self, stored: StoredJob, plan: Plan) -> None:
+        """Write or hold the status. If this raises, nothing of the plan was kept."""
+        job, now = stored.job, time.time()
+        events = (*self._held_events, *plan.events)
+        if plan.status != job.status:
+            hold = min(_HOLD_SECONDS + job.size / _REPLICAS_PER_HELD_SECOND, _LONGEST_HOLD_SECONDS)
+            flush_time = self.flush_time or now + hold
+            if not plan.urgent and now < flush_time:
+                self._base, self._held, self._held_events = job.status, plan.status, events
+                self.flush_time = flush_time
+                return
+            await self._writer.store_status(stored, plan.status)
+            self._metrics.count_transition(job.kind, job.namespace, job.status, plan.status)
+        self._release()
+        for event in events:
+            self._events.send(job, event)
+
+    async def flush(self, stored: StoredJob) -> None:
+        await self.record(stored, Plan(status=self.current(stored).status, urgent=True))
+
+    def _release(self) -> None:
+        self._base = self._held = self.flush_time = None
+        self._held_events = ()

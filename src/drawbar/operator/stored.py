@@ -1,0 +1,168 @@
+"""The jobs that the API server holds: their watches, and the line of those that wait for quota."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from drawbar.frameworks.registry import read_job
+from drawbar.jobs.kind import Kind
+from drawbar.jobs.model import Job
+from drawbar.jobs.parse import parse_status
+from drawbar.jobs.status import QuotaWait
+from drawbar.kube.cache import Cache
+from drawbar.kube.client import Client
+from drawbar.kube.resources import Resource
+
+# A job's namespace and UID. An owner reference from another namespace must match nothing.
+JobKey = tuple[str, str]
+Wake = Callable[[JobKey], None]
+
+log = logging.getLogger(__name__)
+
+
+class Edition(Struct, frozen=True, rename="camel"):
+    """Equal for two versions of a job that differ only in their status."""
+
+    uid: str
+    generation: int = 0
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    deletion_timestamp: str | None = None
+
+
+class _Metadata(Edition, frozen=True, kw_only=True):
+    name: str
+    namespace: str
+    resource_version: str
+
+
+class _Outline(Struct):
+    metadata: _Metadata
+    status: Any = None
+
+
+class StoredJob(Struct, frozen=True):
+    job: Job
+    version: str
+    edition: Edition
+    fault: str = ""  # why the spec could not be read, in which case `job` has none
+
+
+_OUTLINE = msgspec.json.Decoder(_Outline)
+
+
+def key_of(job: Job) -> JobKey:
+    return job.namespace, job.uid
+
+
+def about(job: Job) -> dict[str, str]:
+    """The fields that name a job in the log."""
+    return {"kind": job.kind.name, "namespace": job.namespace, "job": job.name}
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+class StoredJobs:
+    def __init__(
+        self,
+        client: Client,
+        kinds: Iterable[Kind],
+        namespace: str | None,
+        *,
+        wake: Wake,
+        on_gone: Callable[[Job], None],
+    ) -> None:
+        self._wake = wake
+        self._on_gone = on_gone
+        self._jobs: dict[JobKey, StoredJob] = {}
+        self._waiting: dict[str, dict[JobKey, Job]] = defaultdict(dict)
+        self.caches: dict[str, Cache[StoredJob]] = {
+            kind.name: Cache(
+                client,
+                Resource(kind.group, kind.version, kind.plural, kind.name),
+                partial(self._decode, kind),
+                namespace=namespace,
+                on_change=self._changed,
+            )
+            for kind in kinds
+        }
+
+    def get(self, key: JobKey) -> StoredJob | None:
+        return self._jobs.get(key)
+
+    def quota_queue(self, job: Job) -> list[tuple[str, QuotaWait]]:
+        """The older jobs of the namespace that wait for quota, oldest first."""
+        waiting = sorted(self._waiting.get(job.namespace, {}).values(), key=_seniority)
+        older = (other for other in waiting if _seniority(other) < _seniority(job))
+        return [(other.name, wait) for other in older if (wait := _quota_wait(other))]
+
+    def wake_waiting(self, namespace: str) -> None:
+        for key in self._waiting.get(namespace, ()):
+            self._wake(key)
+
+    def wake_namespace(self, namespace: str) -> None:
+        for key in self._jobs:
+            if key[0] == namespace:
+                self._wake(key)
+
+    def _decode(self, kind: Kind, body: bytes) -> StoredJob:
+        outline = _OUTLINE.decode(body)
+        metadata = outline.metadata
+        edition = Edition(*(getattr(metadata, name) for name in Edition.__struct_fields__))
+        known = self._jobs.get((metadata.namespace, metadata.uid))
+        if known and known.edition == edition:
+            job = structs.replace(known.job, status=parse_status(outline.status))
+            return structs.replace(known, job=job, version=metadata.resource_version)
+        try:
+            return StoredJob(
+                read_job(msgspec.json.decode(body)), metadata.resource_version, edition
+            )
+        except Exception as error:
+            job = Job(
+                kind=kind,
+                name=metadata.name,
+                namespace=metadata.namespace,
+                uid=metadata.uid,
+                deleting=metadata.deletion_timestamp is not None,
+                status=parse_status(outline.status),
+            )
+            log.exception("cannot read the job", extra=about(job))
+            return StoredJob(job, metadata.resource_version, edition, describe(error))
+
+    def _changed(self, old: StoredJob | None, new: StoredJob | None) -> None:
+        if old and not (new and new.job.uid == old.job.uid):
+            del self._jobs[key_of(old.job)]
+            self._line_up(old.job, None)
+            self._on_gone(old.job)
+        if new:
+            self._jobs[key_of(new.job)] = new
+            self._line_up(new.job, _quota_wait(new.job))
+            self._wake(key_of(new.job))
+
+    def _line_up(self, job: Job, wait: QuotaWait | None) -> None:
+        line = self._waiting[job.namespace]
+        before = line.pop(key_of(job), None)
+        if wait:
+            line[key_of(job)] = job
+        if wait != (_quota_wait(before) if before else None):
+            self.wake_waiting(job.namespace)
+        if not line:
+            del self._waiting[job.namespace]
+
+
+def _quota_wait(job: Job) -> QuotaWait | None:
+    policy, memory = job.policy, job.status.memory
+    if job.status.is_finished or job.deleting or policy.suspend or policy.managed_elsewhere:
+        return None
+    return memory.quota_wait if memory else None
+
+
+def _seniority(job: Job) -> tuple[float, str, str]:
+    return job.created, job.name, job.uid  # times are whole seconds, so ties are common

@@ -1,0 +1,150 @@
+"""One action as requests. Every answer goes into the caches, so no pass sees an older world."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from drawbar.jobs import labels
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import Job
+from drawbar.jobs.observed import NAME_TAKEN, Child
+from drawbar.jobs.status import Status
+from drawbar.kube.cache import Cache
+from drawbar.kube.client import Client
+from drawbar.kube.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound
+from drawbar.operator.children import Children
+from drawbar.operator.stored import StoredJob, StoredJobs
+from drawbar.plan.actions import Action, Create, Delete, DeleteJob, OpenGate, StopPod, Update
+
+LABEL_REMOVED = "LabelRemoved"
+
+
+class _Labels(Struct):
+    labels: dict[str, str] = {}
+
+
+class _Labelled(Struct):
+    metadata: _Labels
+
+
+_LABELLED = msgspec.json.Decoder(_Labelled)
+
+
+class Writer:
+    def __init__(self, client: Client, jobs: StoredJobs, children: Children) -> None:
+        self._client = client
+        self._jobs = jobs.caches
+        self._children = children.caches
+
+    async def store_status(self, stored: StoredJob, status: Status) -> None:
+        """Raises Conflict if the job has changed since it was read."""
+        job, cache = stored.job, self._jobs[stored.job.kind.name]
+        patch: list[Manifest] = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": stored.version},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        cache.remember(
+            await self._client.patch(
+                cache.resource, job.namespace, job.name, patch, subresource="status"
+            )
+        )
+
+    async def carry_out(self, job: Job, action: Action) -> bool:
+        """Whether we made the change. If not, it was made already or its object is gone."""
+        pods = self._children["Pod"]
+        match action:
+            case Create(manifest):
+                return await self._create(job, manifest)
+            case Update(manifest, uid):
+                cache, name = self._children[manifest["kind"]], manifest["metadata"]["name"]
+                return await self._patch(cache, job, name, uid, manifest)
+            case OpenGate(name, uid, annotations):
+                change = {"metadata": {"annotations": annotations}}
+                return await self._patch(pods, job, name, uid, change)
+            case StopPod(name, uid):
+                return await self._patch(
+                    pods, job, name, uid, {"spec": {"activeDeadlineSeconds": 1}}
+                )
+            case Delete(kind, name, uid, force):
+                return await self._delete(self._children[kind], job, name, uid, force)
+            case DeleteJob():
+                return await self._delete(self._jobs[job.kind.name], job, job.name, job.uid, False)
+
+    async def _create(self, job: Job, manifest: Manifest) -> bool:
+        kind, name = manifest["kind"], manifest["metadata"]["name"]
+        cache, is_new = self._children[kind], True
+        try:
+            body = await self._client.create(cache.resource, job.namespace, manifest)
+        except AlreadyExists as error:
+            is_new = error.maybe_applied
+            try:
+                body = await self._client.get(cache.resource, job.namespace, name)
+            except NotFound:
+                return False
+            if msgspec.json.decode(body, type=Child).metadata.controller_uid != job.uid:
+                raise ApiError(error.code, NAME_TAKEN, error.message) from None
+        if not _is_watched(body):
+            body = await self._bring_into_view(cache, job, manifest, body)
+        cache.remember(body)
+        return is_new
+
+    async def _bring_into_view(
+        self, cache: Cache[Any], job: Job, manifest: Manifest, body: bytes
+    ) -> bytes:
+        """Label a child of ours that the watch does not see, or its copy would never change."""
+        metadata = msgspec.json.decode(body, type=Child).metadata
+        if manifest["kind"] == "Pod":
+            manifest = {"metadata": {"labels": {labels.OPERATOR_NAME: job.kind.controller}}}
+        patch = _only_for(metadata.uid, manifest)
+        body = await self._client.patch(cache.resource, job.namespace, metadata.name, patch)
+        if not _is_watched(body):
+            raise ApiError(
+                403,
+                LABEL_REMOVED,
+                f"an admission webhook or policy keeps removing the label {labels.OPERATOR_NAME} "
+                f"from {cache.resource.kind} {metadata.name}, so the operator cannot follow it",
+            )
+        return body
+
+    async def _patch(
+        self, cache: Cache[Any], job: Job, name: str, uid: str, change: Manifest
+    ) -> bool:
+        patch = _only_for(uid, change)
+        try:
+            cache.remember(await self._client.patch(cache.resource, job.namespace, name, patch))
+        except Conflict:
+            return False
+        except (NotFound, Invalid) as error:
+            has_successor = any(cause.field == "metadata.uid" for cause in error.causes)
+            if isinstance(error, Invalid) and not has_successor:
+                raise
+            cache.forget(job.namespace, name, uid)
+            return False
+        return True
+
+    async def _delete(self, cache: Cache[Any], job: Job, name: str, uid: str, force: bool) -> bool:
+        try:
+            body = await self._client.delete(
+                cache.resource,
+                job.namespace,
+                name,
+                uid=uid,
+                grace_seconds=0 if force else None,
+                propagation="Background",
+            )
+        except Conflict:
+            return False
+        except NotFound:
+            cache.forget(job.namespace, name, uid)
+            return False
+        cache.remember_deleted(job.namespace, name, uid, body)
+        return True
+
+
+def _only_for(uid: str, change: Manifest) -> Manifest:
+    return {**change, "metadata": {**change.get("metadata", {}), "uid": uid}}
+
+
+def _is_watched(body: bytes) -> bool:
+    return labels.OPERATOR_NAME in _LABELLED.decode(body).metadata.labels

@@ -1,0 +1,107 @@
+"""A real `drawbar operator` process against a test API server, for tests and benchmarks."""
+
+import http.client
+import json
+import os
+import signal
+import subprocess
+import sys
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.apiserver import free_ports
+from tests.support.waiting import eventually
+
+DRAWBAR = [sys.executable, "-m", "drawbar"]
+
+
+def install_crds(server):
+    """Install Drawbar's CRDs as a user does, and wait until they are served."""
+    crds = subprocess.run([*DRAWBAR, "manifests", "--crds"], capture_output=True, text=True)
+    assert crds.returncode == 0, crds.stderr
+    server.kubectl("apply", "-f", "-", input=crds.stdout)
+    server.kubectl("wait", "--for=condition=Established", "--timeout=60s", "crd", "--all")
+
+
+class Operator:
+    """Use as `with Operator(server, "--flag"):`. It can be stopped and started again."""
+
+    def __init__(self, server, *flags, kubeconfig=None, env=None):
+        self.health_port, self.metrics_port = free_ports(2)
+        self.log = server.folder / f"operator-{self.health_port}.log"
+        self.process = None
+        self._env = {**os.environ, "KUBEFLOW_NAMESPACE": "", **(env or {})}
+        self._command = [
+            *DRAWBAR,
+            "operator",
+            f"--kubeconfig={kubeconfig or server.kubeconfig}",
+            f"--health-probe-bind-address=127.0.0.1:{self.health_port}",
+            f"--metrics-bind-address=127.0.0.1:{self.metrics_port}",
+            *flags,
+        ]
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+    @property
+    def is_running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def start(self, *, wait=True):
+        assert not self.is_running
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self._env
+            )
+        try:
+            if wait:
+                eventually(lambda: self.probe("/readyz")[0] == 200, 60)
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def stop(self):
+        """Send SIGTERM, and return the exit status."""
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(60)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def probe(self, path):
+        """The status and text of a health endpoint; status 0 while nothing listens."""
+        return self._get(self.health_port, path)
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        status, page = self._get(self.metrics_port, "/metrics")
+        assert status == 200
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(page)
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def records(self):
+        """The log so far, over every start, which must be JSON throughout."""
+        return [json.loads(line) for line in self.log.read_text().split("\n")[:-1]]
+
+    def _get(self, port, path):
+        if not self.is_running:
+            raise RuntimeError(f"the operator is not running:\n{self.log.read_text()[-3000:]}")
+        link = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+        try:
+            link.request("GET", path)
+            response = link.getresponse()
+            return response.status, response.read().decode()
+        except ConnectionError:
+            return 0, ""
+        finally:
+            link.close()
