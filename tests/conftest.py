@@ -2,5 +2,6 @@
 
 pytest_plugins = [
     "tests.support.apiserver",
+    "tests.support.fault_proxy",
     "tests.support.cluster.fixtures",
 ]

@@ -216,6 +216,17 @@ class ApiServer:
         whole_lines = self.audit_log.read_text().split("\n")[:-1]
         return [json.loads(line) for line in whole_lines]
 
+    def compact(self, revision: int):
+        """Have etcd forget its history before `revision`, as it does every five minutes."""
+        link = http.client.HTTPConnection("127.0.0.1", self._etcd_port, timeout=60)
+        try:
+            link.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision}))
+            response = link.getresponse()
+            text = response.read().decode()
+        finally:
+            link.close()
+        assert response.status == 200 or "has been compacted" in text, text
+
     def _own_flags(self):
         signer = self.authority.issue("service-accounts")
         tokens = self.folder / "tokens.csv"

@@ -70,7 +70,7 @@ class Cache(Generic[T]):
     ) -> None:
         self.resource = resource
         self.state = State.STARTING
-        self.error: Exception | None = None  # why the state is not WATCHING
+        self.error: KubeError | None = None  # why the state is not WATCHING
         self.synced = False  # a whole list has been read, and the kind is still served
         # On time.monotonic(). Failed attempts count: restarting us would not mend the server.
         self.last_progress = time.monotonic()
@@ -135,7 +135,8 @@ class Cache(Generic[T]):
         key = (namespace or "", name)
         self._tombstones[uid] = time.monotonic()
         if (entry := self._entries.get(key)) and entry.uid == uid:
-            self._put(key, None)
+            # An empty entry, until the watch catches up, keeps out earlier holders of the name.
+            self._put(key, _Entry("", entry.version))
 
     async def run(self) -> None:
         """List, then watch, for ever. No failure of the server ends it."""
@@ -145,7 +146,7 @@ class Cache(Generic[T]):
             try:
                 if not listed:
                     await self._list()
-                    listed = True
+                    started, position, listed = time.monotonic(), self._position, True
                 await self._watch()
             except KubeError as caught:
                 error = caught
@@ -178,7 +179,7 @@ class Cache(Generic[T]):
         self._ahead = {key for key in self._ahead if self._entries[key].version > self._position}
         self.synced = True
         self._swap(entries)
-        self._enter(self.state if self.error else State.WATCHING, self.error)
+        self._wake_waiters()
 
     def _listed(self, body: bytes) -> tuple[Key, _Entry[T]]:
         self.last_progress = time.monotonic()
@@ -292,7 +293,7 @@ class Cache(Generic[T]):
         elif not isinstance(error, Gone):
             self._enter(State.FAILING, error)
 
-    def _enter(self, state: State, error: Exception | None) -> None:
+    def _enter(self, state: State, error: KubeError | None) -> None:
         plural = self.resource.plural
         if state is State.MISSING and self.state is not state:
             log.info("the cluster does not serve %s; waiting for their CRD", plural)
@@ -301,6 +302,9 @@ class Cache(Generic[T]):
         elif self.error and not error:
             log.info("now watching %s", plural)
         self.state, self.error = state, error
+        self._wake_waiters()
+
+    def _wake_waiters(self) -> None:
         self._state_changed.set()
         self._state_changed.clear()
 
@@ -309,5 +313,5 @@ def _needs_new_list(error: KubeError) -> bool:
     """Whether the watch cannot go on from where it was. When in doubt, it cannot."""
     if isinstance(error, ApiError):
         from_the_future = any(c.reason == "ResourceVersionTooLarge" for c in error.causes)
-        return from_the_future or error.code not in (401, 403, 429, 502, 503)
+        return from_the_future or error.code not in (401, 429, 502, 503)
     return not isinstance(error, Unreachable)

@@ -155,14 +155,14 @@ async def auth_provider(path: Path, user: str) -> Credential:
         }
         loaded = Configuration()
         KubeConfigLoader(config, "only", config_persister=file.save_changes).load_and_set(loaded)
-        return str(next(iter(loaded.api_key.values())))
+        [authorization] = loaded.api_key.values()
+        return str(authorization)
 
     try:
         return Credential(await asyncio.to_thread(load), expires=time.time() + REREAD_SECONDS)
     except Exception as error:  # it raises whatever its OAuth and HTTP libraries do
         raise ConfigError(
-            f"the auth-provider of user {user!r} in {path} gave no token "
-            f"({type(error).__name__}); log in again"
+            f"the auth-provider of user {user!r} in {path} gave no token; log in again"
         ) from error
 
 

@@ -74,6 +74,7 @@ class Elector:
         self._term_ends = -math.inf
         self._lease: Lease | None = None
         self._free_at = -math.inf
+        self._claimed = False
 
     def holds(self) -> bool:
         """Whether we lead at this instant. It is right even just after a freeze."""
@@ -140,10 +141,9 @@ class Elector:
         renewing = asyncio.create_task(self._keep())
         try:
             await asyncio.wait([working, renewing], return_when=asyncio.FIRST_COMPLETED)
-            if working.done():
+            if working.done() and (self.holds() or not working.exception()):
                 return working.result()
-            self._term_ends = -math.inf
-            raise LeaseLost(f"lost {self._title}: {renewing.result()}")
+            raise LeaseLost(f"lost {self._title}: {await renewing}")
         finally:
             try:
                 await _stop(working)  # still renewing, in case it takes a while to wind down
@@ -176,11 +176,11 @@ class Elector:
                 await self._claim()
 
     async def _release(self) -> None:
-        if self.leader != self.identity:
+        if not self._claimed:
             return
         try:
             async with asyncio.timeout(self._term_seconds / 2):
-                await self._read()  # a cancelled renewal may have gone through
+                await self._read()  # a cancelled claim may have gone through
                 if self._lease and self.leader == self.identity:
                     spec = {**self._lease["spec"], "holderIdentity": "", "leaseDurationSeconds": 1}
                     await self._write(spec)
@@ -197,7 +197,7 @@ class Elector:
             self._lease = None
 
     async def _claim(self) -> None:
-        started = _clock()
+        started, self._claimed = _clock(), True
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = dict(self._lease["spec"]) if self._lease else {}
         if spec.get("holderIdentity") != self.identity:

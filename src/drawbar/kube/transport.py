@@ -5,6 +5,7 @@ A request is repeated only if it was certainly not carried out, or if doing it t
 
 import asyncio
 import contextlib
+import math
 import os
 import random
 import socket
@@ -66,7 +67,7 @@ class Transport:
         self._slots = asyncio.Semaphore(max_in_flight)
         self._interval = 1 / qps if qps > 0 else 0.0
         self._burst = max(1, burst)
-        self._next_turn = 0.0
+        self._next_turn = -math.inf
         self._timeout = timeout
         self._retries = retries
         self._before_write = before_write
