@@ -28,6 +28,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     restart: Literal["group", "replica"] = "group"
     keystone: Replica | None = None  # losing it restarts the group even under `replica`
     minimum: Mapping[str, int] = {}  # elastic roles, and how few replicas will do
+    long_messages: bool = False  # conditions name the namespace, as Kubeflow's do for some kinds
 
 
 class Variable(Struct, frozen=True):

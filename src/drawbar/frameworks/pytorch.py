@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from msgspec import structs
+
 from drawbar.frameworks.base import Framework, Peers, Rules, Variable
 from drawbar.jobs.kind import Kind, Manifest, RoleKind
 from drawbar.jobs.model import Job, Problem, Replica
@@ -55,13 +57,19 @@ class PyTorch(Framework):
     def rules(self, job: Job) -> Rules:
         master = job.first("Master", "Worker")
         deciders = job.members("Master") or job.members("Worker")
-        if "elasticPolicy" not in job.options:
-            return Rules(lead=master, masters=[master], deciders=deciders, first=[master])
-        host = _rendezvous_host(job)
-        return Rules(
-            lead=host or master,
+        fixed = Rules(
+            lead=master,
             masters=[master],
             deciders=deciders,
+            first=[master],
+            long_messages=not job.count("Master"),
+        )
+        if "elasticPolicy" not in job.options:
+            return fixed
+        host = _rendezvous_host(job)
+        return structs.replace(
+            fixed,
+            lead=host or master,
             any_decides=True,
             first=[host] if host else [],
             restart="replica",

@@ -70,6 +70,7 @@ class Observed(Struct, frozen=True, kw_only=True):
     namespace: Namespace = Namespace()
     quotas: Mapping[str, Quota] = {}  # of the namespace, by name
     quota_queue: Sequence[tuple[str, QuotaWait]] = ()  # older waiting jobs there, oldest first
+    priorities: Mapping[str, int] = {}  # of PriorityClasses, needed only for gang scheduling
     pod_events: Mapping[str, PodEvent] = {}  # by pod UID, as asked for by `Plan.ask_events`
     output: Output | None = None  # as asked for by `Plan.ask_output`
 

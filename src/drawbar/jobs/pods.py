@@ -167,19 +167,31 @@ class Pod(_View, frozen=True):
         return next((name for name in names if name in MESH_PROXIES), None)
 
     @property
-    def is_node_lost(self) -> bool:
-        """Whether the node has stopped reporting.
+    def has_stopped(self) -> bool:
+        """Whether every container is over for good. The phase follows a moment later."""
+        if self.has_ended:
+            return True
+        policy, containers = self.spec.restart_policy, self.status.container_statuses
+        return bool(containers) and all(
+            (ended := container.state.terminated)
+            and (policy == "Never" or (policy == "OnFailure" and ended.exit_code == 0))
+            for container in containers
+        )
+
+    @property
+    def node_lost_time(self) -> datetime | None:
+        """Since when the pod's node has not reported, which needs no right to see Nodes.
 
         The node controller then clears `Ready` alone, where a kubelet would clear
-        `ContainersReady` with it. Reading that needs no right to see Nodes.
+        `ContainersReady` with it. A pod that was never ready gives no sign until it is evicted for
+        the node's taint and outstays its grace period, so that time may lie ahead.
         """
         if self.has_ended:
-            return False
+            return None
+        unready = self.condition("Ready", "False")
+        if unready and self.condition("ContainersReady") and not self.spec.readiness_gates:
+            return unready.last_transition_time
         target = self.condition("DisruptionTarget")
         if target and target.reason == "DeletionByTaintManager":
-            return True
-        return (
-            not self.spec.readiness_gates
-            and self.condition("Ready", "False") is not None
-            and self.condition("ContainersReady") is not None
-        )
+            return self.metadata.deletion_timestamp
+        return None

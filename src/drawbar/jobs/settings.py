@@ -40,7 +40,8 @@ def format_duration(seconds: float) -> str:
     """The two largest units: `1h30m`, `45s`."""
     if seconds < 60:
         return f"{round(seconds, 1):g}s"
-    parts, rest = [], int(seconds)
+    parts: list[str] = []
+    rest = int(seconds)
     for unit, size in _UNIT_SECONDS.items():
         amount, rest = divmod(rest, size)
         if amount or parts:

@@ -77,6 +77,7 @@ class RoleMemory(_Stored, frozen=True):
 class QuotaWait(_Stored, frozen=True):
     quota: str
     needs: dict[str, str]
+    tries: int = 1
 
 
 class Memory(_Stored, frozen=True):
@@ -124,6 +125,10 @@ class Status(_Stored, frozen=True):
 def moment(seconds: float) -> datetime:
     """A time for Drawbar's own timers, to the millisecond."""
     return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def seconds_of(time: datetime | None, default: float = 0.0) -> float:
+    return time.timestamp() if time else default
 
 
 def stamp(seconds: float) -> datetime:

@@ -8,7 +8,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def printable(text: str) -> str:
-    """Drop terminal escape sequences, and spell out other control characters but tab and newline."""
+    """Drop terminal escape sequences; spell out other control characters but tab and newline."""
     text = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 

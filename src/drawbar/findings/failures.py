@@ -1,0 +1,57 @@
+"""Puts a recorded failure into words."""
+
+from drawbar.findings.last_words import recognise, telling_line
+from drawbar.findings.notes import sentence
+from drawbar.findings.reasons import Reason
+from drawbar.jobs.status import Failure
+from drawbar.jobs.text import head
+
+_SIGNALS = {134: "SIGABRT", 135: "SIGBUS", 137: "SIGKILL", 139: "SIGSEGV", 143: "SIGTERM"}
+_HAPPENED = {
+    Reason.Evicted: "was evicted",
+    Reason.Preempted: "was preempted",
+    Reason.NodeLost: "was lost with its node",
+    Reason.PodDeleted: "was deleted",
+    Reason.PodRejected: "was turned away by its node",
+    Reason.OOMKilled: "ran out of memory and was killed",
+    Reason.StorageLimitExceeded: "was evicted for its use of local disk",
+    Reason.DeadlineExceeded: "ran past its own activeDeadlineSeconds",
+}
+
+
+def exit_reason(kubelet_reason: str, exit_code: int, output: str, *, is_init: bool) -> Reason:
+    """Why a container that ended by itself failed."""
+    if kubelet_reason == "OOMKilled":
+        return Reason.OOMKilled
+    if known := recognise(output):
+        return known[0]
+    if kubelet_reason == "StartError":
+        return Reason.CannotStart
+    if exit_code == 127:
+        return Reason.CommandMissing
+    return Reason.InitContainerFailed if is_init else Reason.ReplicaFailed
+
+
+def reason_of(failure: Failure) -> Reason:
+    return Reason.__members__.get(failure.reason, Reason.ReplicaFailed)
+
+
+def describe(failure: Failure) -> str:
+    """One or two sentences: who, what happened, and the most telling thing that was said."""
+    if not failure.pod:
+        return sentence(failure.message)
+    reason = reason_of(failure)
+    who = failure.pod
+    if reason is Reason.InitContainerFailed:
+        who = f"Init container {failure.container} of {who}"
+    if reason in _HAPPENED:
+        where = f" (node {failure.node})" if failure.disruption and failure.node else ""
+        return f"{who} {_HAPPENED[reason]}{where}. {sentence(failure.message)}".strip()
+    if failure.exit_code is None:
+        return f"{who} failed. {sentence(failure.message)}".strip()
+    signal = f" ({_SIGNALS[failure.exit_code]})" if failure.exit_code in _SIGNALS else ""
+    text = f"{who} exited with code {failure.exit_code}{signal}"
+    # What a killed program printed last is seldom why it was killed.
+    is_telling = not signal or reason is not Reason.ReplicaFailed
+    line = head(telling_line(failure.output), 300) if is_telling else ""
+    return f"{sentence(f'{text}: {line}' if line else text)} {sentence(failure.message)}".strip()

@@ -1,0 +1,72 @@
+"""Collects what a pass notices, and merges it into one finding for each reason.
+
+A message never holds the present time or an age, so a job that stays stuck is not written again.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from drawbar.findings.reasons import Reason
+from drawbar.jobs.status import MAX_FINDING_PODS, MAX_FINDINGS, MAX_MESSAGE_BYTES, Finding, stamp
+from drawbar.jobs.text import head, printable
+
+_MAX_MESSAGES = 3  # that differ, under one reason
+
+
+@dataclass
+class _Note:
+    remedy: str
+    messages: list[str] = field(default_factory=list)
+    pods: dict[str, None] = field(default_factory=dict)
+
+
+def sentence(text: str) -> str:
+    """Someone else's message, as one line that ends in a full stop."""
+    text = " ".join(printable(head(text, MAX_MESSAGE_BYTES)).split())
+    return text if not text or text.endswith((".", "?", "!")) else f"{text}."
+
+
+class Notes:
+    def __init__(self, earlier: Sequence[Finding], now: float) -> None:
+        self._earlier = {finding.reason: finding for finding in earlier}
+        self._now = now
+        self._notes: dict[Reason, _Note] = {}
+        self._kept: dict[Reason, Finding] = {}
+
+    def add(self, reason: Reason, message: str, pods: Iterable[str] = (), more: str = "") -> None:
+        """`more` follows the reason's usual remedy."""
+        note = self._notes.get(reason)
+        if note is None:
+            note = self._notes[reason] = _Note(f"{reason.value.remedy} {more}".strip())
+        if len(note.messages) < _MAX_MESSAGES and message not in note.messages:
+            note.messages.append(message)
+        note.pods.update(dict.fromkeys(pods))
+
+    def keep(self, *reasons: Reason) -> None:
+        """Carry over findings whose evidence does not last."""
+        self._kept.update({r: self._earlier[r.name] for r in reasons if r.name in self._earlier})
+
+    def has(self, reason: Reason) -> bool:
+        return reason in self._notes or reason in self._kept
+
+    @property
+    def explain_a_wait(self) -> bool:
+        return any(reason.value.blocks for reason in (*self._notes, *self._kept))
+
+    def findings(self) -> tuple[Finding, ...]:
+        if not self._notes and not self._kept:
+            return ()
+        return tuple(self._finding(r) for r in Reason if self.has(r))[:MAX_FINDINGS]
+
+    def _finding(self, reason: Reason) -> Finding:
+        if reason not in self._notes:
+            return self._kept[reason]
+        note, earlier = self._notes[reason], self._earlier.get(reason.name)
+        return Finding(
+            reason=reason.name,
+            message=head(" ".join(map(sentence, note.messages)), MAX_MESSAGE_BYTES),
+            remedy=note.remedy,
+            since=earlier.since if earlier else stamp(self._now),
+            count=len(note.pods),
+            pods=tuple(note.pods)[:MAX_FINDING_PODS],
+        )

@@ -1,0 +1,297 @@
+"""Every reason that a finding can have. Causes stand before their consequences.
+
+A job lists its findings in this order, and the troubleshooting page is generated from it. The
+names are part of the API.
+"""
+
+from enum import Enum
+
+from msgspec import Struct
+
+
+class Advice(Struct, frozen=True):
+    meaning: str
+    remedy: str
+    blocks: bool = True  # it explains why the job is not making progress
+    warns: bool = True  # its Event is a Warning
+
+
+class Reason(Enum):
+    OperatorFault = Advice(
+        "Drawbar met an error of its own while handling this job. It keeps trying.",
+        "Ask your cluster's administrator to look at the operator's log, and report the bug.",
+    )
+    InvalidJob = Advice(
+        "The manifest can never work as written.",
+        "Correct the field. A job that has Failed must be deleted and applied again; "
+        "`drawbar check FILE` finds such mistakes first.",
+    )
+    Queued = Advice(
+        "The job is suspended until Kueue admits it.",
+        "Wait, or see what the queue lacks with `kubectl describe workloads`.",
+        warns=False,
+    )
+    Suspended = Advice(
+        "The job is suspended.",
+        "Set spec.runPolicy.suspend to false to run it.",
+        warns=False,
+    )
+    InvalidPod = Advice(
+        "The API server says that a pod or Service made from the template is not valid.",
+        "Correct that field in the role's template. A job that has Failed must be deleted and "
+        "applied again.",
+    )
+    NameTaken = Advice(
+        "An object that does not belong to this job has a name that the job needs.",
+        "Delete that object, or give the job another name. If a job of the same name was just "
+        "deleted, this clears by itself.",
+    )
+    QuotaExceeded = Advice(
+        "The namespace's ResourceQuota has no room for the job.",
+        "Wait for other work to end, ask for less, or have the quota raised. "
+        "`kubectl describe resourcequota` shows what is in use.",
+    )
+    ResourcesRefused = Advice(
+        "A LimitRange or ResourceQuota does not allow the resources that a container asks for.",
+        "Set the container's requests and limits as the message asks. "
+        "`kubectl describe limitrange,resourcequota` shows the rules.",
+    )
+    PodSecurityRefused = Advice(
+        "The namespace's Pod Security level does not allow the pod.",
+        "Set what the message lists in the template's securityContext, or use another namespace.",
+    )
+    ServiceAccountMissing = Advice(
+        "The pod's ServiceAccount does not exist.",
+        "Create it, or correct serviceAccountName in the template.",
+    )
+    WebhookRefused = Advice(
+        "An admission webhook or policy refused one of the job's objects, or did not answer.",
+        "Change the template as the message asks, or show it to your cluster's administrator.",
+    )
+    Refused = Advice(
+        "The API server refused one of the job's objects for another reason.",
+        "Show the message to your cluster's administrator. Drawbar keeps trying.",
+    )
+    WaitingForGang = Advice(
+        "The gang scheduler has not admitted the job's PodGroup.",
+        "Wait, or see what the queue lacks with `kubectl describe podgroup`.",
+        warns=False,
+    )
+    NodeUnreachable = Advice(
+        "A node that holds one of the job's pods has stopped reporting.",
+        "If the node is really off, an administrator can release its pods with `kubectl taint "
+        "node NODE node.kubernetes.io/out-of-service=nodeshutdown:NoExecute`. The annotation "
+        "drawbar/lost-node-timeout gives such pods up by itself.",
+    )
+    StuckTerminating = Advice(
+        "A deleted pod is still there, long after its grace period.",
+        "Look for a finalizer or a hung volume with `kubectl describe pod`. Once its processes "
+        "are surely gone, `kubectl delete pod --force` removes it.",
+    )
+    SchedulingGated = Advice(
+        "A scheduling gate holds the pod back.",
+        "Wait for the controller that owns the gate, or remove it from the template.",
+        warns=False,
+    )
+    VolumeNotReady = Advice(
+        "A volume does not bind, attach or mount.",
+        "Check the claim with `kubectl describe pvc`. Replicas on several nodes need a "
+        "ReadWriteMany or ReadOnlyMany volume.",
+    )
+    Unschedulable = Advice(
+        "No node can take the pod.",
+        "Ask for fewer resources or replicas, check nodeSelector, tolerations and schedulerName, "
+        "or wait for nodes to come free.",
+    )
+    ConfigMissing = Advice(
+        "A Secret or ConfigMap that the pod uses, or a key in one, does not exist.",
+        "Create it in the job's namespace, and the pod starts by itself.",
+    )
+    ImagePullFailed = Advice(
+        "The node cannot pull the image.",
+        "Check the image's name and tag, that the cluster can reach its registry, and "
+        "imagePullSecrets. After changing the template, delete the job and apply it again.",
+    )
+    CannotStart = Advice(
+        "The node cannot set up the pod or create its container.",
+        "Correct what the message names, or show it to your cluster's administrator.",
+    )
+    ProxyInjected = Advice(
+        "A service mesh put a proxy in the pod, where it breaks connections between ranks.",
+        "Remove the annotation drawbar/mesh: untouched if the job has it. If your cluster "
+        "insists on the proxy, annotate the job with drawbar/mesh: keep. Then apply it anew.",
+    )
+    Evicted = Advice(
+        "The pod was evicted, by a node drain or by a node that ran short of something.",
+        "Save checkpoints and use restartPolicy: OnFailure, so that the job carries on. "
+        "Requests that match real use make eviction rarer.",
+    )
+    Preempted = Advice(
+        "The pod made way for one of higher priority.",
+        "Save checkpoints and use restartPolicy: OnFailure, or use a higher priorityClassName.",
+    )
+    NodeLost = Advice(
+        "The pod's node went away or restarted.",
+        "Save checkpoints and use restartPolicy: OnFailure, so that the job carries on elsewhere.",
+    )
+    PodDeleted = Advice(
+        "Something other than Drawbar deleted the pod.",
+        "To stop a job, delete or suspend the job and not its pods. With restartPolicy: "
+        "OnFailure a deleted pod comes back.",
+    )
+    PodRejected = Advice(
+        "The node turned the pod away before it started. Drawbar replaces it.",
+        "If it goes on, show the message to your cluster's administrator.",
+    )
+    Resized = Advice(
+        "The number of replicas changed, so ranks start again, at no cost in retries.",
+        "Nothing needs doing.",
+        warns=False,
+    )
+    OOMKilled = Advice(
+        "The container used more memory than its limit, and was killed.",
+        "Raise resources.limits.memory, or use a smaller batch or fewer data loader workers.",
+    )
+    StorageLimitExceeded = Advice(
+        "The pod wrote more to local disk than its limit.",
+        "Raise the ephemeral-storage limit or the emptyDir's sizeLimit, or write to a volume.",
+    )
+    GPUOutOfMemory = Advice(
+        "The program ran out of GPU memory.",
+        "Use a smaller batch, mixed precision or gradient checkpointing, or shard the model.",
+    )
+    SharedMemoryFull = Advice(
+        "/dev/shm is full. A container gets 64 MiB of it unless told otherwise.",
+        "Mount an emptyDir with medium: Memory at /dev/shm.",
+    )
+    AddressInUse = Advice(
+        "The program could not listen on its port.",
+        "Let only one process in a pod listen there (use torchrun for several). With "
+        "hostNetwork, give each job a port of its own.",
+    )
+    ModuleMissing = Advice(
+        "Python could not import a module.",
+        "Install it in the image, or for a local run in the active environment.",
+    )
+    CommandMissing = Advice(
+        "The command or script does not exist, or cannot be run.",
+        "Check command, args and workingDir against what is in the image.",
+    )
+    InitContainerFailed = Advice(
+        "An init container failed, so training never began.",
+        "Read its log with `kubectl logs POD -c CONTAINER`.",
+    )
+    ReplicaFailed = Advice(
+        "The training program exited with an error.",
+        "Read its last output in status.failures, or with `drawbar why`, and mend the program.",
+    )
+    PeerTimeout = Advice(
+        "A rank gave up waiting for the others (NCCL, gloo or the rendezvous).",
+        "Look for a rank that is slow, stuck or skips a collective call. If it happens at "
+        "start-up, check that pods can reach one another on every port. NCCL_DEBUG=INFO says more.",
+    )
+    PeerLost = Advice(
+        "A rank lost its connection to another (NCCL, gloo or the rendezvous).",
+        "Look for a rank that ended early or crashed. If none did, check for a service mesh or "
+        "a NetworkPolicy between the pods.",
+    )
+    StartTimeout = Advice(
+        "The attempt was not Running within drawbar/start-timeout.",
+        "Mend what held it up, or allow more time.",
+    )
+    Stalled = Advice(
+        "No replica printed anything for drawbar/stall-timeout.",
+        "Look for a rank that hangs. If the program is quiet on purpose, allow more time.",
+    )
+    DeadlineExceeded = Advice(
+        "The job, or a pod of it, ran longer than activeDeadlineSeconds.",
+        "Allow more time, or do less work. Time spent waiting to start counts too.",
+    )
+    CrashLoop = Advice(
+        "The job keeps failing soon after each restart.",
+        "Mend the cause. Set spec.runPolicy.backoffLimit to make the job give up sooner.",
+    )
+    ReplicasLost = Advice(
+        "Some replicas of an elastic job failed for good. The rest carry on.",
+        "Use restartPolicy: OnFailure to have them replaced.",
+        blocks=False,
+    )
+    BackingOff = Advice(
+        "The job waits a moment before it tries again.",
+        "Nothing needs doing.",
+        warns=False,
+    )
+    WaitingForOldPods = Advice(
+        "New pods are made only when the earlier ones are gone.",
+        "Wait. A program that exits on SIGTERM makes this quick.",
+        warns=False,
+    )
+    InitContainerRunning = Advice(
+        "An init container is still at work.",
+        "If it should have ended, read its log with `kubectl logs POD -c CONTAINER`.",
+        warns=False,
+    )
+    PullingImage = Advice(
+        "The node is pulling the image.",
+        "Wait. Large images take minutes on a node that has not seen them.",
+        warns=False,
+    )
+    Starting = Advice(
+        "Pods are taking a while to start, and nothing has reported an error.",
+        "Wait, or look at their events with `kubectl describe pod`.",
+        warns=False,
+    )
+    WaitingAtGate = Advice(
+        "Pods wait to start until the replicas that they connect to are ready.",
+        "Mend what holds those up. If they are ready only once the others have joined, annotate "
+        'the job with drawbar/start-gate: "false".',
+        warns=False,
+    )
+    LeadEndedEarly = Advice(
+        "The replica that decides success ended before the workers started.",
+        "If they should train together, the lead must join the process group too, for example "
+        "with torch.distributed.init_process_group.",
+        blocks=False,
+    )
+    FailedAfterSuccess = Advice(
+        "A worker failed after the job's success was decided.",
+        "Check that its work was done. A barrier at the end of training keeps the lead from "
+        "leaving first.",
+        blocks=False,
+    )
+    Finishing = Advice(
+        "The job has succeeded in effect, and waits for its remaining containers to end.",
+        "Wait, or shorten the wait with the annotation drawbar/finish-grace.",
+        warns=False,
+    )
+    PodsLeftRunning = Advice(
+        "The job has ended, and some of its pods have not.",
+        "Delete the job to free them. With spec.runPolicy.cleanPodPolicy: Running they go "
+        "by themselves.",
+        blocks=False,
+    )
+    BadSetting = Advice(
+        "A drawbar/ annotation is unknown or unreadable, so the default applies.",
+        "Correct or remove the annotation.",
+        blocks=False,
+    )
+    VariableOverridden = Advice(
+        "The template sets a rank, size or address variable, and Drawbar's value is used instead.",
+        "Remove the variable from the template.",
+        blocks=False,
+    )
+    MeshRequired = Advice(
+        "The job asks to leave the service mesh, which this operator does not allow.",
+        "Remove the request, or talk to your cluster's administrator.",
+        blocks=False,
+    )
+    FenceSkipped = Advice(
+        "The job has no NetworkPolicy, because one does not apply to hostNetwork pods.",
+        'Do without hostNetwork, or accept this with the annotation drawbar/fence: "false".',
+        blocks=False,
+    )
+
+
+def blocks(reason: str) -> bool:
+    """Whether a stored finding explains a lack of progress. A newer release may know more."""
+    return reason not in Reason.__members__ or Reason[reason].value.blocks

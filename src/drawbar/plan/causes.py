@@ -1,0 +1,93 @@
+"""Finds the failures that are new in this pass, and puts the cause before its consequences."""
+
+from msgspec import Struct, structs
+
+from drawbar.findings.failures import reason_of
+from drawbar.findings.last_words import ECHOES
+from drawbar.findings.reasons import Reason
+from drawbar.jobs.model import Replica
+from drawbar.jobs.pods import Pod
+from drawbar.jobs.status import Failure, moment, seconds_of
+from drawbar.plan.draft import Draft
+from drawbar.plan.standing import latest_exit
+
+_RESIZE_SECONDS = 60  # any failure this soon after a resize is put down to it
+_ECHO_SECONDS = 1860  # a rank may notice a missing peer only at PyTorch's 30-minute time-out
+
+
+class Setback(Struct, frozen=True):
+    replica: Replica
+    failure: Failure
+    crashes: int = 0  # above 0, the pod lives on and the kubelet restarts its container
+
+    @property
+    def is_echo(self) -> bool:
+        """Whether the program only said that it had lost a peer."""
+        return reason_of(self.failure) in ECHOES
+
+    @property
+    def time(self) -> float:
+        return self.failure.time.timestamp()
+
+
+def find_setbacks(draft: Draft) -> list[Setback]:
+    """Disruptions first, then by time. Echoes go last, since times are only to the second."""
+    ledger, setbacks = draft.ledger, []
+    for replica, name in draft.names.items():
+        standing = draft.current.get(replica)
+        if ledger.is_over(replica):
+            continue
+        if standing is None:
+            if replica in ledger.started:
+                gone = Failure(moment(draft.now), Reason.PodDeleted.name, pod=name, disruption=True)
+                setbacks.append(Setback(replica, gone))
+        elif standing.failure:
+            setbacks.append(Setback(replica, standing.failure))
+        elif (new := standing.crashes - ledger.crashes.get(replica, 0)) > 0:
+            failure = latest_exit(standing.pod, draft.roles[replica.role].container, draft.now)
+            setbacks.append(Setback(replica, failure, new))
+    setbacks += _lost_nodes(draft, setbacks)
+    return sorted(setbacks, key=lambda s: (not s.failure.disruption, s.is_echo, s.time))
+
+
+def node_loss(draft: Draft, pod: Pod) -> Failure | None:
+    lost = pod.node_lost_time
+    if lost is None or lost.timestamp() > draft.now:
+        return None
+    return Failure(
+        lost, Reason.NodeLost.name, pod=pod.name, node=pod.spec.node_name, disruption=True
+    )
+
+
+def excuse(draft: Draft, setback: Setback) -> Setback:
+    """Where replicas restart singly, their peers trip over a resize or a disruption."""
+    failure, resized = setback.failure, draft.memory.resize_time
+    if failure.disruption:
+        return setback
+    allowed = _ECHO_SECONDS if setback.is_echo else _RESIZE_SECONDS
+    if resized and -_RESIZE_SECONDS < setback.time - resized.timestamp() < allowed:
+        failure = structs.replace(failure, reason=Reason.Resized.name, disruption=True)
+    elif setback.is_echo and any(
+        earlier.disruption
+        and earlier.attempt == draft.attempt
+        and reason_of(earlier) not in ECHOES
+        and setback.time - earlier.time.timestamp() < _ECHO_SECONDS
+        for earlier in draft.status.failures
+    ):
+        failure = structs.replace(failure, disruption=True)
+    return structs.replace(setback, failure=failure)
+
+
+def _lost_nodes(draft: Draft, others: list[Setback]) -> list[Setback]:
+    """A silent node may come back, so it counts only once peers fail or its time is up."""
+    timeout, failed, lost = draft.settings.lost_node_timeout, {s.replica for s in others}, []
+    peers_failed = draft.restarts_as_group and bool(others)
+    if not peers_failed and timeout is None:
+        return []
+    for replica, standing in draft.current.items():
+        failure = node_loss(draft, standing.pod)
+        if not failure or replica in failed or draft.ledger.is_over(replica):
+            continue
+        if peers_failed or draft.is_due(seconds_of(failure.time) + (timeout or 0)):
+            lost.append(Setback(replica, failure))
+    return lost

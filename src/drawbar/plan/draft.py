@@ -1,0 +1,145 @@
+"""The working state of one pass: the job's pods sorted out, and the plan as it takes shape.
+
+Only the pods of the present attempt are judged. Every other pod is stale, and is only deleted.
+"""
+
+from functools import cached_property
+from typing import Any
+
+from msgspec import structs
+
+from drawbar.findings.notes import Notes
+from drawbar.frameworks.base import Framework, Rules
+from drawbar.jobs.model import Job, Replica
+from drawbar.jobs.observed import Observed
+from drawbar.jobs.pods import Pod
+from drawbar.jobs.settings import read_settings
+from drawbar.jobs.site import Site
+from drawbar.jobs.status import MAX_FAILURES, Failure, Memory, moment
+from drawbar.plan.actions import Action, Delete, Event
+from drawbar.plan.ledger import Ledger
+from drawbar.plan.standing import Standing, judge
+
+
+class Draft:
+    def __init__(
+        self, job: Job, framework: Framework, observed: Observed, now: float, site: Site
+    ) -> None:
+        self.job = job
+        self.framework = framework
+        self.observed = observed
+        self.now = now
+        self.site = site
+        self.settings, self.bad_settings = read_settings(job.annotations, site.defaults)
+        self.roles = {role.name: role for role in job.roles}
+        self.status = job.status
+        self.memory = job.status.memory or Memory()
+        self.attempt = job.status.attempt or 0
+        self.ledger = Ledger.read(self.memory.roles)
+        self.current: dict[Replica, Standing] = {}
+        self.stale: list[Pod] = []
+        # Only those that still stand in the way.
+        self.refusals = [
+            refusal
+            for refusal in observed.refusals
+            if (refusal.verb == "create") != self._exists(refusal.kind, refusal.name)
+        ]
+
+        self.notes = Notes(job.status.findings, now)
+        self.events: list[Event] = []
+        self.first_step: list[Action] = []  # all but the making of pods and most Services
+        self.pod_step: list[Action] = []
+        self.service_step: list[Action] = []
+        self.wake: float | None = None
+        self.ask_events: list[str] = []
+        self.ask_output = False
+
+    @cached_property
+    def rules(self) -> Rules:
+        return self.framework.rules(self.job)
+
+    @cached_property
+    def names(self) -> dict[Replica, str]:
+        """The pod name of every replica, in the kind's order of roles."""
+        return {r: self.framework.pod_name(self.job, r) for r in self.job.replicas()}
+
+    @cached_property
+    def restarts_as_group(self) -> bool:
+        by_kind = self.rules.restart if self.job.size > 1 else "replica"
+        return (self.settings.restart or by_kind) == "group"
+
+    def needed(self, role: str) -> int:
+        """How many of a role's replicas the job cannot do without."""
+        replicas = self.roles[role].replicas
+        return min(replicas, self.rules.minimum.get(role, replicas))
+
+    def sort_pods(self) -> None:
+        pods = self.observed.pods
+        # Labels outrank a status that was lost. If this one is merely old, writing it will fail.
+        newest = max((_number(pod.metadata.labels.attempt) for pod in pods.values()), default=0)
+        if newest > self.attempt:
+            self.attempt, self.ledger = newest, Ledger()
+        for replica, name in self.names.items():
+            pod = pods.get(name)
+            if pod is None or _number(pod.metadata.labels.attempt) != self.attempt:
+                continue
+            replacement = _number(pod.metadata.labels.replacement)
+            if replacement > self.ledger.replaced.get(replica, 0):
+                self.ledger.replaced[replica] = replacement
+            if replacement == self.ledger.replaced.get(replica, 0):
+                self.current[replica] = judge(
+                    pod,
+                    self.roles[replica.role].container,
+                    self.now,
+                    is_perpetual=replica.role in self.rules.perpetual,
+                )
+        judged = {standing.pod.name for standing in self.current.values()}
+        self.stale = [pod for name, pod in pods.items() if name not in judged]
+
+    def begin_attempt(self, delay_seconds: float = 0) -> None:
+        """Disown every pod. They are deleted once the status that says so is written."""
+        self.attempt += 1
+        self.ledger = Ledger()
+        self.current = {}
+        self.stale = list(self.observed.pods.values())
+        self.refusals = []
+        self.remember(attempt_time=None, running_time=None, resize_time=None)
+        self.delay(delay_seconds)
+
+    def replace(self, replica: Replica) -> None:
+        """Disown one pod, as `begin_attempt` does all."""
+        self.ledger.replace(replica)
+        if standing := self.current.pop(replica, None):
+            self.stale.append(standing.pod)
+
+    def delay(self, seconds: float) -> None:
+        self.remember(retry_time=moment(self.now + seconds) if seconds else None)
+
+    def record(self, failure: Failure) -> None:
+        failure = structs.replace(failure, attempt=self.attempt)
+        self.set(failures=(*self.status.failures, failure)[-MAX_FAILURES:])
+
+    def set(self, **fields: Any) -> None:
+        self.status = structs.replace(self.status, **fields)
+
+    def remember(self, **fields: Any) -> None:
+        self.memory = structs.replace(self.memory, **fields)
+
+    def is_due(self, time: float) -> bool:
+        """Whether the time has come. If not, the job is woken then."""
+        if time > self.now:
+            self.wake = min(time, self.wake or time)
+        return time <= self.now
+
+    def delete_pod(self, pod: Pod) -> None:
+        if not pod.is_terminating:
+            self.first_step.append(Delete("Pod", pod.name, pod.metadata.uid))
+
+    def _exists(self, kind: str, name: str) -> bool:
+        return (
+            name in self.observed.pods if kind == "Pod" else bool(self.observed.child(kind, name))
+        )
+
+
+def _number(label: str | None) -> int:
+    return int(label) if label and label.isdecimal() and len(label) < 10 else 0

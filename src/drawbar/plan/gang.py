@@ -1,0 +1,80 @@
+"""Gang scheduling, through the PodGroups of Volcano or of scheduler-plugins."""
+
+from collections.abc import Iterator
+
+from drawbar.findings.reasons import Reason
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import Role
+from drawbar.jobs.resources import format_quantity, pod_amounts, times, total
+from drawbar.jobs.text import counted
+from drawbar.plan.draft import Draft
+
+POD_GROUP = "PodGroup"
+_VOLCANO = "volcano"
+
+
+def scheduler(draft: Draft) -> str:
+    name = draft.site.gang_scheduler
+    return _VOLCANO if name.lower() == _VOLCANO else name
+
+
+def marks(draft: Draft, role: Role) -> tuple[dict[str, str], dict[str, str]]:
+    """The labels and the annotations that put a pod in its group."""
+    name = draft.job.name
+    if scheduler(draft) == _VOLCANO:
+        return {}, {"scheduling.k8s.io/group-name": name, "volcano.sh/task-spec": role.name.lower()}
+    return ({"scheduling.x-k8s.io/pod-group": name} if scheduler(draft) else {}), {}
+
+
+def pod_group(draft: Draft) -> Iterator[Manifest]:
+    if not scheduler(draft):
+        return
+    job, policy = draft.job, draft.job.policy.scheduling
+    members = _members(draft)
+    spec = {"minMember": members, "minResources": policy.min_resources or _needs(draft, members)}
+    if scheduler(draft) == _VOLCANO:
+        # With no queue named, Volcano's own default applies, and an existing group keeps its queue.
+        version = "scheduling.volcano.sh/v1beta1"
+        extras: Manifest = {"queue": policy.queue, "priorityClassName": policy.priority_class}
+    else:
+        version = "scheduling.x-k8s.io/v1alpha1"
+        extras = {"scheduleTimeoutSeconds": policy.schedule_timeout_seconds}
+    annotations = {k: v for k, v in job.annotations.items() if not k.startswith("kubectl.")}
+    yield {
+        "apiVersion": version,
+        "kind": POD_GROUP,
+        "metadata": {"name": job.name, "annotations": annotations},
+        "spec": {**spec, **{key: value for key, value in extras.items() if value}},
+    }
+
+
+def is_admitted(draft: Draft) -> bool:
+    """Volcano wants no pods until its queue has taken the group; scheduler-plugins needs them."""
+    if not scheduler(draft):
+        return True
+    group = draft.observed.child(POD_GROUP, draft.job.name)
+    is_volcano = scheduler(draft) == _VOLCANO
+    is_pending = not group or group.status.phase in ("", "Pending")
+    placed = any(standing.pod.spec.node_name for standing in draft.current.values())
+    if group and is_pending and not placed and (is_volcano or draft.current):
+        pods = counted(_members(draft), "pod")
+        draft.notes.add(Reason.WaitingForGang, f"{scheduler(draft)} has not found room for {pods}")
+    return not (is_volcano and is_pending)
+
+
+def _members(draft: Draft) -> int:
+    return draft.job.policy.scheduling.min_available or draft.job.size
+
+
+def _needs(draft: Draft, members: int) -> dict[str, str]:
+    """What the first pods ask for, with roles taken by falling priority and then in order."""
+
+    def priority(role: Role) -> int:
+        return draft.observed.priorities.get(role.pod_spec.get("priorityClassName", ""), 0)
+
+    parts = []
+    for role in sorted(draft.job.roles, key=priority, reverse=True):
+        count = min(members, role.replicas)
+        members -= count
+        parts.append(times(pod_amounts(role.pod_spec), count))
+    return {name: format_quantity(amount) for name, amount in total(parts).items() if amount}

@@ -1,0 +1,176 @@
+"""The lifecycle of every kind of job, on every back end, as one pure function.
+
+It decides from the present state alone. Whatever must outlive a crash is in the status that it
+returns, which is written before any action is carried out. A pass over a settled job returns the
+same status and no actions.
+"""
+
+from collections import Counter
+
+from msgspec import structs
+
+from drawbar.findings import refusals
+from drawbar.findings.notes import Notes
+from drawbar.findings.reasons import Reason
+from drawbar.frameworks.registry import framework_of
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import MAX_REPLICAS, Job
+from drawbar.jobs.observed import Observed
+from drawbar.jobs.site import Site
+from drawbar.jobs.status import (
+    FAILED,
+    MAX_FINDINGS,
+    MAX_MESSAGE_BYTES,
+    RESTARTING,
+    RUNNING,
+    Failure,
+    Status,
+    moment,
+)
+from drawbar.jobs.text import head
+from drawbar.plan import explaining, gate, quota, restarts, starting, success, suspension, timeouts
+from drawbar.plan.actions import Create, Plan
+from drawbar.plan.causes import Setback, find_setbacks
+from drawbar.plan.cleanup import clean_up
+from drawbar.plan.conditions import mark_created, mark_failed, mark_running
+from drawbar.plan.draft import Draft
+from drawbar.plan.mesh import Stance, stance
+from drawbar.plan.removal import remove_stale, watch_over_departures
+from drawbar.plan.reporting import conclude
+
+
+def plan(job: Job, observed: Observed, now: float, site: Site) -> Plan:
+    if job.deleting or job.policy.managed_elsewhere:
+        return Plan(status=job.status)
+    draft = Draft(job, framework_of(job), observed, now, site)
+    draft.sort_pods()
+    stances = {role.name: stance(draft, role) for role in job.roles}
+    if not draft.status.is_finished:
+        mark_created(draft)
+        _check(draft)
+    if not draft.status.is_finished and job.roles:
+        _judge(draft)
+    explaining.explain_refusals(draft)
+    watch_over_departures(draft)
+
+    if draft.status.is_finished:
+        _rest(draft, stances)
+    elif job.policy.suspend:
+        suspension.suspend(draft)
+        explaining.advise(draft, stances)
+    elif job.roles:
+        _carry_on(draft, stances)
+    return conclude(draft)
+
+
+def first_objects(job: Job, site: Site) -> list[Manifest]:
+    """Every object that a valid job gets when it starts, in the order of their making."""
+    fresh = structs.replace(job, status=Status())
+    draft = Draft(fresh, framework_of(job), Observed(), job.created, site)
+    starting.provide(draft, {role.name: stance(draft, role) for role in job.roles}, MAX_REPLICAS)
+    actions = (*draft.first_step, *draft.pod_step, *draft.service_step)
+    return [action.manifest for action in actions if isinstance(action, Create)]
+
+
+def report_fault(job: Job, description: str, now: float) -> Plan:
+    """Tell the user that Drawbar itself could not handle the job, and change nothing else."""
+    if job.deleting or job.policy.managed_elsewhere:
+        return Plan(status=job.status)
+    reason, notes = Reason.OperatorFault, Notes(job.status.findings, now)
+    notes.add(reason, f"Drawbar could not handle this job: {description}")
+    others = (finding for finding in job.status.findings if finding.reason != reason.name)
+    findings = (*notes.findings(), *others)[:MAX_FINDINGS]
+    status = structs.replace(job.status, findings=findings, reason=reason.name)
+    return Plan(status=status, urgent=True)
+
+
+def _check(draft: Draft) -> None:
+    """What can never work fails a new job. One that has started is only told, and can be mended."""
+    status, problems = draft.status, draft.job.problems
+    if problems and (status.start_time or draft.observed.pods):
+        for problem in problems:
+            draft.notes.add(Reason.InvalidJob, str(problem))
+    elif problems:
+        _refuse(draft, Reason.InvalidJob, "; ".join(map(str, problems[:5])))
+    elif not (status.condition(RUNNING) or status.condition(RESTARTING)):
+        for refusal in draft.refusals:
+            if refusals.classify(refusal) is Reason.InvalidPod:
+                _refuse(draft, Reason.InvalidPod, f"{refusals.describe(refusal)} ({refusal.name})")
+                return
+
+
+def _refuse(draft: Draft, reason: Reason, message: str) -> None:
+    failure = Failure(moment(draft.now), reason.name, message=head(message, MAX_MESSAGE_BYTES))
+    mark_failed(draft, f"it is not valid: {message}", failure)
+
+
+def _judge(draft: Draft) -> None:
+    """Bring the job's state up to date with what its pods have done."""
+    job = draft.job
+    if not job.policy.suspend:
+        suspension.resume(draft)
+    if not (job.problems or job.policy.suspend or draft.memory.decided_time):
+        restarts.follow_resize(draft)
+    gate.drop_broken_gates(draft)
+    _take_note(draft)
+    setbacks = find_setbacks(draft)
+    if not draft.memory.decided_time:
+        success.decide(draft, setbacks)
+    if draft.memory.decided_time:
+        success.finish(draft, setbacks)
+    elif not (draft.status.is_finished or job.policy.suspend):
+        _answer(draft, setbacks)
+
+
+def _take_note(draft: Draft) -> None:
+    ledger, is_new = draft.ledger, draft.job.status.memory is None
+    for replica, standing in draft.current.items():
+        if standing.started_time is not None:
+            ledger.started.add(replica)
+        if standing.success_time is not None and replica not in ledger.lost:
+            ledger.succeeded.add(replica)
+        if is_new and standing.crashes:  # under another operator, so not held against it
+            ledger.crashes[replica] = standing.crashes
+    if draft.current and not draft.memory.attempt_time:
+        draft.remember(attempt_time=moment(draft.now))
+
+
+def _answer(draft: Draft, setbacks: list[Setback]) -> None:
+    timeouts.enforce_deadline(draft)
+    if not draft.status.is_finished:
+        restarts.reconsider(draft)
+        restarts.recover(draft, setbacks)
+    if draft.status.is_finished:
+        return
+    # An elastic job that has just lost its last straggler has nothing left to wait for.
+    success.decide(draft, ())
+    if draft.memory.decided_time:
+        success.finish(draft, ())
+        return
+    started = Counter(replica.role for replica in draft.ledger.started - draft.ledger.lost)
+    is_whole = all(started[role] >= draft.needed(role) for role in draft.roles)
+    if is_whole and draft.current and not (setbacks and draft.restarts_as_group):
+        mark_running(draft)
+        draft.remember(running_time=draft.memory.running_time or moment(draft.now))
+    quota.give_back(draft)
+    timeouts.enforce_start_timeout(draft)
+    timeouts.enforce_stall_timeout(draft)
+
+
+def _carry_on(draft: Draft, stances: dict[str, Stance]) -> None:
+    if draft.memory.decided_time:
+        gate.open_gates(draft)
+    elif not draft.job.problems:
+        remove_stale(draft)
+        starting.provide(draft, stances)
+        timeouts.wake_for_limits(draft)
+    explaining.explain_progress(draft, stances)
+    explaining.advise(draft, stances)
+
+
+def _rest(draft: Draft, stances: dict[str, Stance]) -> None:
+    draft.notes.keep(Reason.LeadEndedEarly, Reason.FailedAfterSuccess)
+    if draft.status.holds(FAILED) and draft.status.failures:
+        explaining.explain_failure(draft, stances)
+        draft.notes.keep(Reason.ProxyInjected)
+    clean_up(draft)

@@ -1,0 +1,164 @@
+"""What each role's pods say to service meshes.
+
+Ranks dial one another on random ports, which a sidecar breaks and no list of ports can exempt.
+"""
+
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+
+from drawbar.jobs.model import Role
+from drawbar.jobs.observed import Namespace
+from drawbar.plan.draft import Draft
+
+Marks = Mapping[str, str]
+
+_ISTIO = "sidecar.istio.io/inject"
+_ISTIO_REVISION = "istio.io/rev"
+_ISTIO_INBOUND = "traffic.sidecar.istio.io/includeInboundPorts"
+_AMBIENT = "istio.io/dataplane-mode"
+_LINKERD = "linkerd.io/inject"
+_KUMA = "kuma.io/sidecar-injection"
+_CONSUL = "consul.hashicorp.com/connect-inject"
+_YES = ("true", "enabled", "ingress")
+
+
+class Mesh(Struct, frozen=True):
+    key: str
+    off: str
+    as_label: bool
+    as_annotation: bool
+    injects: Callable[[Namespace, Marks, Marks], bool]  # given a pod's labels and annotations
+    start_first: Marks
+    pass_ranks: Marks  # `{ports}` stands for the job's own ports
+
+
+def _istio_injects(namespace: Namespace, labels: Marks, annotations: Marks) -> bool:
+    if labels.get(_ISTIO, annotations.get(_ISTIO)) == "false":
+        return False
+    if "istio-injection" in namespace.labels:
+        return namespace.labels["istio-injection"] == "enabled"
+    by_revision = _ISTIO_REVISION in namespace.labels or _ISTIO_REVISION in labels
+    return by_revision or labels.get(_ISTIO) == "true"
+
+
+MESHES = (
+    Mesh(
+        key=_ISTIO,
+        off="false",
+        as_label=True,
+        as_annotation=True,
+        injects=_istio_injects,
+        start_first={
+            "sidecar.istio.io/nativeSidecar": "true",
+            "proxy.istio.io/config": '{"holdApplicationUntilProxyStarts": true}',
+        },
+        pass_ranks={_ISTIO_INBOUND: "", "traffic.sidecar.istio.io/excludeOutboundPorts": "{ports}"},
+    ),
+    Mesh(
+        key=_LINKERD,
+        off="disabled",
+        as_label=False,
+        as_annotation=True,
+        injects=lambda ns, _, pod: pod.get(_LINKERD, ns.annotations.get(_LINKERD)) in _YES,
+        start_first={"config.linkerd.io/proxy-await": "enabled"},
+        pass_ranks={
+            "config.linkerd.io/skip-inbound-ports": "1-65535",
+            "config.linkerd.io/skip-outbound-ports": "{ports}",
+        },
+    ),
+    Mesh(
+        key=_KUMA,
+        off="disabled",
+        as_label=True,
+        as_annotation=False,
+        injects=lambda ns, pod, _: pod.get(_KUMA, ns.labels.get(_KUMA)) in _YES,
+        start_first={"kuma.io/wait-for-dataplane-ready": "true"},
+        pass_ranks={
+            "traffic.kuma.io/exclude-inbound-ports": "{ports}",
+            "traffic.kuma.io/exclude-outbound-ports": "{ports}",
+        },
+    ),
+    Mesh(
+        key=_CONSUL,
+        off="false",
+        as_label=False,
+        as_annotation=True,
+        injects=lambda _ns, _, pod: pod.get(_CONSUL) in _YES,
+        start_first={},
+        pass_ranks={
+            "consul.hashicorp.com/transparent-proxy-exclude-inbound-ports": "{ports}",
+            "consul.hashicorp.com/transparent-proxy-exclude-outbound-ports": "{ports}",
+        },
+    ),
+)
+
+
+class Stance(Struct, frozen=True):
+    """The template's labels and annotations as the pods get them, and what follows from that."""
+
+    labels: Marks
+    annotations: Marks
+    expects_proxy: bool = False
+    bypasses: bool = False  # Drawbar opted out of a sidecar that the pod would have had
+    is_unguarded: bool = False  # there is a mesh, and no proxy sees the pod's inbound traffic
+    was_overruled: bool = False  # it asked to leave, against the operator's flag
+
+
+def is_ambient(namespace: Namespace) -> bool:
+    return namespace.labels.get(_AMBIENT) == "ambient"
+
+
+def stance(draft: Draft, role: Role) -> Stance:
+    metadata, namespace = role.template.get("metadata", {}), draft.observed.namespace
+    labels, annotations = dict(metadata.get("labels", {})), dict(metadata.get("annotations", {}))
+    asked, several = draft.settings.mesh, draft.job.size > 1
+    mode = asked if asked != "auto" else "bypass" if several else "keep"
+    is_meshed = any(mesh.injects(namespace, {}, {}) for mesh in MESHES)
+    overruled = False
+    if draft.site.stay_in_mesh:
+        overruled = (_drop_opt_outs(labels, annotations) or asked == "bypass") and is_meshed
+        mode = "keep" if mode == "bypass" else mode
+    if mode == "untouched" or draft.site.loopback:
+        return Stance(labels, annotations, was_overruled=overruled)
+
+    kept, bypasses = [], False
+    for mesh in MESHES:
+        injects = mesh.injects(namespace, labels, annotations)
+        if mode == "bypass" and not _has_spoken(mesh, labels, annotations):
+            labels |= {mesh.key: mesh.off} if mesh.as_label else {}
+            annotations |= {mesh.key: mesh.off} if mesh.as_annotation else {}
+            bypasses |= injects
+        elif injects and not role.pod_spec.get("hostNetwork"):
+            kept.append(mesh)
+    # A mesh may inject everywhere, which no label shows. Its settings are inert without it.
+    insists = several and mode == "keep" and not is_meshed
+    ports = ",".join(map(str, sorted({r.port for r in draft.job.roles if r.port})))
+    for mesh in kept or (MESHES if insists else ()):
+        passing = {k: v.format(ports=ports) for k, v in mesh.pass_ranks.items() if ports or not v}
+        annotations = {**mesh.start_first, **(passing if several else {}), **annotations}
+    return Stance(
+        labels,
+        annotations,
+        expects_proxy=bool(kept) or mode == "keep",
+        bypasses=bypasses,
+        is_unguarded=several if kept else is_meshed,
+        was_overruled=overruled,
+    )
+
+
+def _has_spoken(mesh: Mesh, labels: Marks, annotations: Marks) -> bool:
+    by_revision = mesh.key == _ISTIO and _ISTIO_REVISION in labels
+    return by_revision or mesh.key in labels or mesh.key in annotations
+
+
+def _drop_opt_outs(*places: dict[str, str]) -> bool:
+    found = [
+        (place, key)
+        for place in places
+        for key in (_AMBIENT, *(mesh.key for mesh in MESHES))
+        if key in place and place[key] not in (*_YES, "ambient")
+    ]
+    for place, key in found:
+        del place[key]
+    return bool(found)

@@ -1,0 +1,116 @@
+"""Turns a finished draft into a plan: counts, findings, their Events, and how soon to write."""
+
+from collections import Counter
+
+from msgspec import structs
+
+from drawbar.findings.reasons import Reason
+from drawbar.jobs import labels as keys
+from drawbar.jobs.status import SUCCEEDED, SUSPENDED, Finding, Memory, ReplicaCounts, Status
+from drawbar.jobs.text import listed
+from drawbar.plan.actions import Delete, DeleteJob, Event, Plan, StopPod
+from drawbar.plan.draft import Draft
+
+_SAID_BY_CONDITION = (Reason.Suspended.name, Reason.Queued.name)
+
+
+def conclude(draft: Draft) -> Plan:
+    before = draft.job.status
+    # A job that another operator finished keeps its status to the letter.
+    status = before if before.is_finished and before.memory is None else _status(draft)
+    known = {finding.reason for finding in before.findings}
+    news = [finding for finding in status.findings if finding.reason not in known]
+    events = [*draft.events, *(_event(f) for f in news if f.reason not in _SAID_BY_CONDITION)]
+    steps = (draft.first_step, draft.pod_step, draft.service_step)
+    return Plan(
+        status=status,
+        urgent=bool(events) or _essence(status) != _essence(before) or _loses_evidence(draft),
+        events=tuple(events),
+        steps=tuple(tuple(step) for step in steps if step),
+        wake=draft.wake,
+        ask_events=tuple(draft.ask_events),
+        ask_output=draft.ask_output,
+    )
+
+
+def _status(draft: Draft) -> Status:
+    if not draft.job.status.is_finished:
+        _count(draft)
+    if draft.memory.attempt_time and not draft.ledger.sizes:
+        draft.ledger.sizes = {role.name: role.replicas for role in draft.job.roles}
+    findings = draft.notes.findings()
+    return structs.replace(
+        draft.status,
+        attempt=draft.attempt,
+        restarts=draft.status.retries + draft.status.disruptions,
+        reason=findings[0].reason if findings else "",
+        findings=findings,
+        memory=structs.replace(draft.memory, roles=draft.ledger.write()),
+    )
+
+
+def _count(draft: Draft) -> None:
+    ledger, status = draft.ledger, draft.status
+    succeeded = Counter(replica.role for replica in ledger.succeeded)
+    failed = Counter(replica.role for replica in ledger.lost)
+    active: Counter[str] = Counter()
+    running = 0
+    for replica, standing in draft.current.items():
+        if ledger.is_over(replica):
+            continue
+        if standing.failure or (standing.is_down and status.is_finished):
+            failed[replica.role] += 1
+        elif standing.pod.status.phase == "Running":
+            active[replica.role] += 1
+            running += standing.is_running
+    if status.holds(SUCCEEDED):
+        # Servers have done their part. A worker that is still at it has not.
+        succeeded.update({r: n for r, n in active.items() if r not in draft.rules.awaited})
+        active.clear()
+    elif status.holds(SUSPENDED):
+        # Kueue hands the quota on as soon as these reach 0.
+        roles = {role.name.lower(): role.name for role in draft.job.kind.roles}
+        labelled = (pod.metadata.labels.role for pod in draft.observed.pods.values())
+        active = Counter(roles[role] for role in labelled if role in roles)
+    counts = {
+        role: ReplicaCounts(active[role], succeeded[role], failed[role], _selector(draft, role))
+        for role in (*draft.roles, *active)
+    }
+    ready = succeeded.total() + (0 if status.is_finished else running)
+    draft.set(replica_statuses=counts, ready=f"{ready}/{draft.job.size}")
+
+
+def _selector(draft: Draft, role: str) -> str:
+    if not draft.job.kind.scalable:
+        return ""
+    labels = {**draft.framework.job_labels(draft.job), keys.REPLICA_TYPE: role.lower()}
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+def _event(finding: Finding) -> Event:
+    names = [*finding.pods, *[""] * (finding.count - len(finding.pods))]
+    pods = f" ({listed(names)})" if names and names[0] not in finding.message else ""
+    message = f"{finding.message}{pods} {finding.remedy}"
+    return Event(finding.reason, message, warning=Reason[finding.reason].value.warns)
+
+
+def _essence(status: Status) -> Status:
+    """The status without what the pods themselves still show, which can wait to be written."""
+    memory = status.memory or Memory()
+    roles = {
+        name: structs.replace(role, started="", succeeded="") for name, role in memory.roles.items()
+    }
+    return structs.replace(
+        status,
+        replica_statuses=status.replica_statuses if status.holds(SUSPENDED) else None,
+        ready="",
+        findings=tuple(Finding(finding.reason, "", "") for finding in status.findings),
+        memory=structs.replace(memory, roles=roles, decided_time=None),
+    )
+
+
+def _loses_evidence(draft: Draft) -> bool:
+    if any(isinstance(action, Delete | DeleteJob | StopPod) for action in draft.first_step):
+        return True
+    standings = (draft.current.get(replica) for replica in draft.ledger.succeeded)
+    return any(standing is None or standing.pod.is_terminating for standing in standings)

@@ -1,0 +1,201 @@
+"""Answers failures: restart the group, replace one pod, go on without it, or fail the job.
+
+A fixed process group cannot take a newcomer, so replacing one of its ranks would hang the rest.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from drawbar.findings.failures import describe, reason_of
+from drawbar.findings.reasons import Reason
+from drawbar.jobs.model import Replica
+from drawbar.jobs.status import Failure, moment, seconds_of
+from drawbar.plan.actions import Event
+from drawbar.plan.causes import Setback, excuse, node_loss
+from drawbar.plan.conditions import mark_failed, mark_restarting
+from drawbar.plan.draft import Draft
+from drawbar.plan.standing import judge
+
+MAX_BACKOFF_SECONDS = 60
+_STREAK_SECONDS = 600  # failures further apart than this start the back-off afresh
+_SETTLE_SECONDS = 3  # how long an echo waits for its cause, which another kubelet reports
+
+
+def backoff_seconds(tries: int) -> float:
+    return float(min(MAX_BACKOFF_SECONDS, 1 << min(max(tries - 1, 0), 8)))
+
+
+def streak(failures: Sequence[Failure]) -> int:
+    """How many rounds of failure followed closely on one another, up to the latest."""
+    rounds, later = 0, None
+    for failure in reversed(failures):
+        gap = (later.time - failure.time).total_seconds() if later else 0
+        if gap > _STREAK_SECONDS:
+            break
+        # The pods of a drained node fall together, which is one round.
+        together = later and later.attempt == failure.attempt and later.pod != failure.pod
+        rounds += not (together and gap < _SETTLE_SECONDS)
+        later = failure
+    return rounds
+
+
+def recover(draft: Draft, setbacks: Sequence[Setback]) -> None:
+    """Setbacks come cause first."""
+    harmless = [s for s in setbacks if _is_harmless(draft, s)]
+    rest = [s for s in setbacks if not _is_harmless(draft, s)]
+    keystone = [s for s in rest if s.replica == draft.rules.keystone]
+    if rest and (draft.restarts_as_group or keystone):
+        cause = rest[0]
+        if not _awaits_cause(draft, cause, len(rest)):
+            cause = cause if draft.restarts_as_group else excuse(draft, cause)
+            # An elastic job could spare the first to fail, but never the keystone.
+            fail_attempt(draft, cause.failure, (keystone or rest)[0].replica)
+        return
+    for setback in harmless:
+        _replace(draft, setback)
+    for setback in rest:
+        if not draft.status.is_finished:
+            _recover_replica(draft, excuse(draft, setback))
+
+
+def fail_attempt(draft: Draft, failure: Failure, replica: Replica | None = None) -> None:
+    """With no replica to blame, the lead's restart policy decides."""
+    if not _fails_job(draft, failure, replica):
+        _count(draft, failure)
+        mark_restarting(draft, _why(draft, failure, replica))
+        draft.begin_attempt(backoff_seconds(streak(draft.status.failures)))
+
+
+def may_retry(draft: Draft, failure: Failure, replica: Replica) -> bool:
+    """What the role's restart policy says, whatever is left of `backoffLimit`."""
+    role = draft.roles[replica.role]
+    if failure.reason == Reason.Resized.name:
+        return True
+    if role.restart_policy != "ExitCode":
+        return role.restart_policy != "Never"
+    if failure.disruption or failure.container != role.container or not failure.exit_code:
+        return True
+    return failure.exit_code >= 128
+
+
+def can_spare(draft: Draft, replica: Replica) -> bool:
+    """Whether an elastic job goes on without a replica that may not be restarted."""
+    role = draft.roles[replica.role]
+    if role.restart_policy != "Never" or role.name not in draft.rules.minimum:
+        return False
+    left = role.replicas - sum(lost.role == role.name for lost in draft.ledger.lost) - 1
+    return left >= draft.rules.minimum[role.name]
+
+
+def follow_resize(draft: Draft) -> None:
+    """Every pod of a fixed group knows the group's size, so a new size needs a new attempt."""
+    sizes = {role.name: role.replicas for role in draft.job.roles}
+    before = draft.ledger.sizes
+    if before and before != sizes:
+        was_group = draft.rules.restart == "group" and not draft.settings.restart
+        if draft.restarts_as_group or was_group:
+            message = (
+                f"the job was resized from {sum(before.values())} to {draft.job.size} replicas"
+            )
+            mark_restarting(draft, f"{message}.")
+            draft.begin_attempt()
+        else:
+            draft.ledger.resize(sizes)
+            draft.remember(resize_time=moment(draft.now))
+
+
+def reconsider(draft: Draft) -> None:
+    """Give a retry back if the attempt's pods show a disruption only after it was charged.
+
+    Kubernetes takes most of a minute to notice a lost node, and its peers may fail sooner.
+    """
+    charged = draft.status.failures[-1] if draft.status.failures else None
+    if not charged or charged.disruption or charged.attempt != draft.attempt - 1:
+        return
+    if not draft.status.retries or draft.memory.attempt_time:
+        return
+    for pod in draft.stale:
+        found = node_loss(draft, pod) or judge(pod, charged.container, draft.now).failure
+        # Drawbar has deleted all of them by now, so a deletion says nothing.
+        is_news = found and found.disruption and reason_of(found) is not Reason.PodDeleted
+        if found and is_news and seconds_of(found.time) < seconds_of(charged.time) + 120:
+            cause = structs.replace(found, attempt=charged.attempt)
+            draft.set(
+                failures=(*draft.status.failures[:-1], cause),
+                retries=draft.status.retries - 1,
+                disruptions=draft.status.disruptions + 1,
+            )
+            return
+
+
+def _is_harmless(draft: Draft, setback: Setback) -> bool:
+    """A pod that was disrupted before it started has no peers to upset."""
+    return setback.failure.disruption and setback.replica not in draft.ledger.started
+
+
+def _awaits_cause(draft: Draft, cause: Setback, failed: int) -> bool:
+    others_run = len(draft.current) - len(draft.ledger.succeeded) > failed
+    due = min(cause.time, draft.now) + _SETTLE_SECONDS
+    # A node whose clock runs ahead must not put the restart off for ever.
+    return cause.is_echo and others_run and cause.time <= draft.now + 1 and not draft.is_due(due)
+
+
+def _recover_replica(draft: Draft, setback: Setback) -> None:
+    replica, failure = setback.replica, setback.failure
+    if setback.crashes:
+        draft.ledger.crashes[replica] = draft.current[replica].crashes
+        if not _is_past_limit(draft, failure, setback.crashes):
+            _count(draft, failure, setback.crashes)
+    elif not may_retry(draft, failure, replica) and can_spare(draft, replica):
+        draft.ledger.lost.add(replica)
+        draft.record(failure)
+    elif not _fails_job(draft, failure, replica):
+        _replace(draft, setback)
+
+
+def _replace(draft: Draft, setback: Setback) -> None:
+    replica = setback.replica
+    had_started = replica in draft.ledger.started
+    _count(draft, setback.failure)
+    draft.replace(replica)
+    draft.delay(backoff_seconds(streak(draft.status.failures)))
+    left = sum(r.role == replica.role for r in draft.ledger.started - draft.ledger.lost)
+    if (had_started or not setback.failure.disruption) and left < draft.needed(replica.role):
+        mark_restarting(draft, _why(draft, setback.failure, replica))
+
+
+def _fails_job(draft: Draft, failure: Failure, replica: Replica | None) -> bool:
+    if may_retry(draft, failure, replica or draft.rules.lead):
+        return _is_past_limit(draft, failure, 1)
+    mark_failed(draft, _why(draft, failure, replica), failure)
+    return True
+
+
+def _is_past_limit(draft: Draft, failure: Failure, retries: int) -> bool:
+    limit = draft.job.policy.backoff_limit
+    if failure.disruption or limit is None or draft.status.retries + retries <= limit:
+        return False
+    draft.set(retries=max(limit, draft.status.retries))
+    why = f"it has reached the specified backoff limit ({limit}). {describe(failure)}"
+    mark_failed(draft, why, failure)
+    return True
+
+
+def _count(draft: Draft, failure: Failure, times: int = 1) -> None:
+    draft.record(failure)
+    if failure.disruption:
+        draft.set(disruptions=draft.status.disruptions + times)
+    else:
+        draft.set(retries=draft.status.retries + times)
+    if failure.exit_code is not None and len(draft.events) < 3:
+        pod = f"{draft.job.namespace}.{failure.pod}"
+        draft.events.append(
+            Event("ExitedWithCode", f"Pod: {pod} exited with code {failure.exit_code}")
+        )
+
+
+def _why(draft: Draft, failure: Failure, replica: Replica | None) -> str:
+    if replica is None:
+        return f"attempt {draft.attempt} timed out. {describe(failure)}"
+    return f"1 {replica.role} replica(s) failed. {describe(failure)}"

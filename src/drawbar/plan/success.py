@@ -1,0 +1,116 @@
+"""Decides success, and then lets the rest of the job finish. From then on nothing fails."""
+
+from collections.abc import Sequence
+
+from drawbar.findings.failures import describe
+from drawbar.findings.reasons import Reason
+from drawbar.jobs.model import Replica
+from drawbar.jobs.pods import MESH_PROXIES
+from drawbar.jobs.settings import format_duration
+from drawbar.jobs.status import moment, seconds_of
+from drawbar.plan.causes import Setback
+from drawbar.plan.conditions import mark_failed, mark_succeeded
+from drawbar.plan.draft import Draft
+from drawbar.plan.restarts import can_spare, may_retry
+from drawbar.plan.standing import Standing
+
+_QUIET_SECONDS = 5  # ranks end a few seconds apart in every job
+
+
+def decide(draft: Draft, setbacks: Sequence[Setback]) -> None:
+    """Record the success, unless an earlier failure shows that it is hollow."""
+    deciders = _deciders(draft)
+    done = [replica for replica in deciders if replica in draft.ledger.succeeded]
+    if not done or (len(done) < len(deciders) and not draft.rules.any_decides):
+        return
+    times = [draft.current[r].success_time or draft.now for r in done if r in draft.current]
+    time = (min if draft.rules.any_decides else max)(times or [draft.now])
+    for setback in setbacks:
+        earlier = setback.time < time or (setback.time == time and not setback.is_echo)
+        if earlier and _spoils(draft, setback):
+            why = f"1 {setback.replica.role} replica(s) failed before the job could succeed."
+            mark_failed(draft, f"{why} {describe(setback.failure)}", setback.failure)
+            return
+    draft.remember(decided_time=moment(draft.now), retry_time=None, quota_wait=None)
+    late = [
+        draft.names[replica]
+        for replica in draft.job.members(*sorted(draft.rules.awaited - set(draft.rules.minimum)))
+        if _started_after(draft, replica, time)
+    ]
+    if late:
+        lead = draft.names[done[0]]
+        draft.notes.add(Reason.LeadEndedEarly, f"{lead} ended before its workers started", late)
+
+
+def finish(draft: Draft, setbacks: Sequence[Setback]) -> None:
+    draft.notes.keep(Reason.LeadEndedEarly, Reason.FailedAfterSuccess)
+    for setback in setbacks:
+        draft.ledger.lost.add(setback.replica)
+        if setback.replica.role in draft.rules.awaited - set(draft.rules.minimum):
+            draft.record(setback.failure)
+            message = describe(setback.failure)
+            draft.notes.add(Reason.FailedAfterSuccess, message, [setback.failure.pod])
+
+    deciders = set(_deciders(draft))
+    busy = [
+        standing.pod.name
+        for replica, standing in draft.current.items()
+        if _is_at_work(draft, replica) or (replica in deciders and _has_helper_at_work(standing))
+    ]
+    decided, grace = seconds_of(draft.memory.decided_time), draft.settings.finish_grace
+    deadline = draft.job.policy.deadline_seconds
+    end = decided + grace
+    if deadline is not None:
+        end = min(end, seconds_of(draft.status.start_time, draft.now) + deadline)
+    if not busy or draft.job.policy.suspend or draft.is_due(end):
+        mark_succeeded(draft)
+    elif draft.is_due(decided + _QUIET_SECONDS):
+        message = f"Success is decided. What still runs has {format_duration(grace)} to end"
+        draft.notes.add(Reason.Finishing, message, busy)
+
+
+def _deciders(draft: Draft) -> list[Replica]:
+    """When an elastic job has lost them all, the rest of their role decides."""
+    deciders, lost = draft.rules.deciders, draft.ledger.lost
+    left = [replica for replica in deciders if replica not in lost]
+    if left or not deciders:
+        return left
+    return [replica for replica in draft.job.members(deciders[0].role) if replica not in lost]
+
+
+def _spoils(draft: Draft, setback: Setback) -> bool:
+    """Whether the job would not simply have carried on."""
+    replica = setback.replica
+    if setback.failure.disruption and replica not in draft.ledger.started:
+        return False
+    if draft.restarts_as_group:
+        return True
+    return not (may_retry(draft, setback.failure, replica) or can_spare(draft, replica))
+
+
+def _started_after(draft: Draft, replica: Replica, time: float) -> bool:
+    if replica not in draft.ledger.started:
+        return True
+    standing = draft.current.get(replica)
+    return bool(standing and standing.started_time and standing.started_time > time)
+
+
+def _is_at_work(draft: Draft, replica: Replica) -> bool:
+    if replica.role not in draft.rules.awaited or draft.ledger.is_over(replica):
+        return False
+    if replica.role not in draft.rules.minimum:
+        return True
+    # A late arrival has no group left to join.
+    standing = draft.current[replica]
+    began = standing.started_time or draft.now
+    return standing.is_running and began <= seconds_of(draft.memory.decided_time)
+
+
+def _has_helper_at_work(standing: Standing) -> bool:
+    """Such as Katib's collector, which reports the metrics once training has ended."""
+    pod = standing.pod
+    if standing.success_time is None or pod.has_ended or pod.is_terminating:
+        return False
+    return any(
+        c.name not in MESH_PROXIES and not c.state.terminated for c in pod.status.container_statuses
+    )

@@ -1,0 +1,68 @@
+"""The job's deadline, and the time-outs on starting and on silence."""
+
+from drawbar.findings.failures import describe
+from drawbar.findings.reasons import Reason, blocks
+from drawbar.jobs.settings import format_duration
+from drawbar.jobs.status import MAX_MESSAGE_BYTES, Failure, moment, seconds_of
+from drawbar.jobs.text import head
+from drawbar.plan.conditions import mark_failed
+from drawbar.plan.draft import Draft
+from drawbar.plan.restarts import fail_attempt
+
+_ASK_AGAIN_SECONDS = 10  # if the logs could not be read
+
+
+def enforce_deadline(draft: Draft) -> None:
+    limit, started = draft.job.policy.deadline_seconds, draft.status.start_time
+    if limit is not None and started and draft.is_due(started.timestamp() + limit):
+        message = f"The job did not end within {format_duration(limit)}."
+        failure = _timed_out(draft, Reason.DeadlineExceeded, message)
+        why = f"it was active longer than specified deadline. {describe(failure)}"
+        mark_failed(draft, why, failure)
+
+
+def enforce_start_timeout(draft: Draft) -> None:
+    limit, memory = draft.settings.start_timeout, draft.memory
+    if limit is None or not memory.attempt_time or memory.running_time:
+        return
+    if draft.is_due(memory.attempt_time.timestamp() + limit):
+        message = f"The job was not Running after {format_duration(limit)}."
+        fail_attempt(draft, _timed_out(draft, Reason.StartTimeout, message))
+
+
+def enforce_stall_timeout(draft: Draft) -> None:
+    """Logs are asked for only when the last that is known of them would make a stall."""
+    limit, output = draft.settings.stall_timeout, draft.observed.output
+    starts = [s.started_time or 0 for s in draft.current.values() if s.is_running]
+    if limit is None or not draft.memory.running_time or not starts:
+        return
+    quiet_since = max(seconds_of(draft.memory.running_time), *starts, output.last if output else 0)
+    if output and output.checked >= quiet_since + limit:
+        message = f"No replica printed anything for {format_duration(limit)}."
+        fail_attempt(draft, Failure(moment(draft.now), Reason.Stalled.name, message=message))
+    elif draft.is_due(quiet_since + limit):
+        draft.ask_output = True
+        draft.is_due(draft.now + _ASK_AGAIN_SECONDS)
+
+
+def _timed_out(draft: Draft, reason: Reason, message: str) -> Failure:
+    """The findings go with the pods, so the record keeps the one that held the job up."""
+    for finding in draft.job.status.findings:
+        if blocks(finding.reason) and finding.reason != reason.name:
+            message = f"{message} It was held up by {finding.reason}: {finding.message}"
+            break
+    return Failure(moment(draft.now), reason.name, message=head(message, MAX_MESSAGE_BYTES))
+
+
+def wake_for_limits(draft: Draft) -> None:
+    """Set the timers of clocks that this very pass has started."""
+    clocks = (
+        (draft.status.start_time, draft.job.policy.deadline_seconds),
+        (
+            draft.memory.attempt_time,
+            None if draft.memory.running_time else draft.settings.start_timeout,
+        ),
+    )
+    for began, limit in clocks:
+        if began and limit is not None:
+            draft.is_due(max(began.timestamp() + limit, draft.now + 0.001))
