@@ -13,6 +13,7 @@ from drawbar.cli.check import check
 from drawbar.cli.convert import convert
 from drawbar.cli.manifests import manifests
 from drawbar.cli.operator import operator
+from drawbar.cli.run import run
 
 app = typer.Typer(
     help="Run distributed training on Kubernetes or on this machine.",
@@ -24,6 +25,7 @@ app = typer.Typer(
 
 
 # The commands, in the order that help lists them.
+app.command()(run)
 app.command()(check)
 app.command()(convert)
 app.command()(manifests)

@@ -1,0 +1,123 @@
+"""A `Report` as text for a terminal. It does without Rich, which is slow to import."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from drawbar.findings.report import ReplicaRow, Report, describe
+from drawbar.jobs.status import FAILED, SUCCEEDED
+from drawbar.jobs.text import printable
+
+_BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "1;31", "1;32", "1;33"
+_MOST_ROWS = 24
+_HEALTHY = ("Running", "Succeeded", "Stopped", "Waiting")
+_LABEL_WIDTH = 9
+
+
+class ReportText:
+    """Each part ends in a newline or is empty. Whatever came from a job is made printable."""
+
+    def __init__(self, report: Report, *, width: int = 100, colour: bool = False) -> None:
+        self._report = report
+        self._width = max(40, width)
+        self._colour = colour
+
+    def __str__(self) -> str:
+        parts = [self.verdict(), self.cause(), self.findings(), self.replicas(), self.failures()]
+        return "\n".join(filter(None, parts))
+
+    def verdict(self) -> str:
+        report = self._report
+        style = {SUCCEEDED: _GREEN, FAILED: _RED}.get(report.state)
+        return (
+            self._styled(_line(report.verdict), style or (_YELLOW if report.cause else _BOLD))
+            + "\n"
+        )
+
+    def cause(self) -> str:
+        report, parts = self._report, []
+        if report.last_lines:
+            lines = "".join(f"  {_line(line)}\n" for line in report.last_lines)
+            parts.append(
+                f"{self._styled(f'Last lines of {_line(report.culprit)}:', _BOLD)}\n{lines}"
+            )
+        parts.append(
+            self.paragraph("Cause", report.cause) + self.paragraph("Remedy", report.remedy)
+        )
+        return "\n".join(filter(None, parts))
+
+    def findings(self) -> str:
+        """Those that the cause and the remedy have not already told."""
+        report = self._report
+        return "\n".join(
+            self.paragraph("Note" if report.state == SUCCEEDED else "Also", finding.message)
+            + self.paragraph("", "" if finding.remedy == report.remedy else finding.remedy)
+            for finding in report.findings
+            if finding.message not in report.cause
+        )
+
+    def replicas(self, *, nodes: bool = True) -> str:
+        rows = list(self._report.replicas)
+        telling = sorted(rows, key=lambda r: (r.pod != self._report.culprit, r.state in _HEALTHY))
+        shown = {row.pod for row in telling[:_MOST_ROWS]}
+        cells = [_cells(row, nodes) for row in rows if row.pod in shown]
+        head = ("REPLICA", "STATE", "EXIT", "RESTARTS", "NODE", "LAST OUTPUT")
+        more = f"and {len(rows) - len(shown)} more\n" if len(rows) > len(shown) else ""
+        return "".join(self._table(head, cells)) + more
+
+    def failures(self) -> str:
+        """Left out where the only failure is the one that the verdict names."""
+        report = self._report
+        if len(report.failures) == 1 and describe(report.failures[0]) in report.verdict:
+            return ""
+        rows = [
+            (
+                str(failure.attempt),
+                failure.time.astimezone().strftime("%b %d %H:%M:%S"),
+                describe(failure),
+                failure.output.rstrip().rpartition("\n")[2].strip() or failure.message,
+            )
+            for failure in report.failures
+        ]
+        return "".join(self._table(("ATTEMPT", "TIME", "FAILURE", "DETAIL"), rows))
+
+    def paragraph(self, label: str, text: str) -> str:
+        if not text:
+            return ""
+        lines = textwrap.wrap(
+            printable(text),
+            self._width - _LABEL_WIDTH,
+            break_long_words=False,  # a path or a flag must stay fit to copy
+            break_on_hyphens=False,
+        )
+        lead = self._styled(f"{label and f'{label}:':<{_LABEL_WIDTH}}", _BOLD)
+        return lead + f"\n{' ' * _LABEL_WIDTH}".join(lines) + "\n"
+
+    def _table(self, head: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+        """Empty columns are left out, and the last is cut to fit."""
+        columns = [
+            list(map(_line, column)) for column in zip(head, *rows, strict=True) if any(column[1:])
+        ]
+        widths = [max(map(len, column)) for column in columns]
+        room = max(30, self._width - sum(widths[:-1]) - 2 * len(widths[:-1]))
+        for number, (*cells, last) in enumerate(zip(*columns, strict=True)):
+            padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=False)]
+            line = "  ".join([*padded, last if len(last) <= room else f"{last[: room - 3]}..."])
+            yield self._styled(line.rstrip(), "" if number else _DIM) + "\n"
+
+    def _styled(self, text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if self._colour and style else text
+
+
+def _cells(row: ReplicaRow, nodes: bool) -> tuple[str, ...]:
+    return (
+        row.pod,
+        row.state,
+        "" if row.exit_code is None else str(row.exit_code),
+        str(row.restarts or ""),
+        row.node if nodes else "",
+        row.last_line or row.event,
+    )
+
+
+def _line(text: str) -> str:
+    return printable(text).replace("\n", " ").expandtabs(4)

@@ -1,0 +1,241 @@
+"""The report on one job: a verdict, its cause and remedy, and the evidence.
+
+`drawbar run` ends with it and `drawbar why` prints it. As JSON it is a promise: add fields with
+defaults, and never rename one.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+
+from msgspec import Struct
+
+from drawbar.jobs import labels as keys
+from drawbar.jobs.model import Job
+from drawbar.jobs.observed import PodEvent
+from drawbar.jobs.pods import ContainerStatus, Pod
+from drawbar.jobs.settings import format_duration
+from drawbar.jobs.status import (
+    FAILED,
+    MAX_FINDING_PODS,
+    RUNNING,
+    SUCCEEDED,
+    Failure,
+    Finding,
+    moment,
+)
+from drawbar.jobs.text import counted, listed
+
+SILENCE_SECONDS = 600  # of every replica, before it is worth a word
+_LAST_LINES = 15
+# A traceback, with at most a few lines after it: a program that went on has caught its error.
+_FINAL_TRACEBACK = re.compile(
+    r"^(?:\[rank\d+\]: )?  File \".*\n(?:(?:\[rank\d+\]: )?  .*\n)*"
+    r"(?:\[rank\d+\]: )?(?P<error>[\w.]*(?:Error|Exception)\b.*)(?:\n.*){0,2}\Z",
+    re.MULTILINE,
+)
+
+
+class LastOutput(Struct, frozen=True):
+    """The end of a training container's output, and when it last printed."""
+
+    text: str
+    time: float | None = None
+
+
+class _Shown(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class ReplicaRow(_Shown, frozen=True, kw_only=True):
+    pod: str
+    role: str
+    state: str
+    exit_code: int | None = None
+    restarts: int = 0
+    node: str = ""
+    last_line: str = ""
+    last_output_time: datetime | None = None
+    event: str = ""
+
+
+class Report(_Shown, frozen=True, kw_only=True):
+    kind: str
+    namespace: str
+    name: str
+    state: str  # the job's latest condition; empty if no operator has seen it
+    verdict: str  # one line
+    cause: str = ""
+    remedy: str = ""
+    culprit: str = ""  # the pod that the cause names
+    last_lines: tuple[str, ...] = ()  # of the culprit
+    findings: tuple[Finding, ...] = ()  # the root cause first
+    replicas: tuple[ReplicaRow, ...] = ()
+    failures: tuple[Failure, ...] = ()  # the oldest first
+
+
+def build_report(
+    job: Job,
+    pods: Iterable[Pod],
+    now: float,
+    output: Mapping[str, LastOutput] | None = None,
+    events: Mapping[str, PodEvent] | None = None,
+) -> Report:
+    """`output` and `events` are by pod name, for whichever pods they could be read."""
+    status, output, events = job.status, output or {}, events or {}
+    order = {role.name.lower(): number for number, role in enumerate(job.roles)}
+    pods = sorted(pods, key=lambda p: (order.get(p.metadata.labels.role, 0), len(p.name), p.name))
+    rows = tuple(_row(job, pod, output.get(pod.name), events.get(pod.name)) for pod in pods)
+    findings = (*_output_findings(job, rows, output, now), *status.findings)
+    cause, remedy, culprit, words = "", "", "", ""
+    if not status.state:
+        cause = "The job has no status, so no operator has seen it."
+        remedy = "Check that Drawbar's operator is running, and that it watches this namespace."
+    elif failed := status.condition(FAILED) if status.holds(FAILED) else None:
+        cause, remedy = failed.message, findings[0].remedy if findings else ""
+        if fatal := _fatal_failure(job):
+            culprit, words = fatal.pod, fatal.output
+    elif findings and not status.holds(SUCCEEDED):
+        cause, remedy = findings[0].message, findings[0].remedy
+        culprit = findings[0].pods[0] if findings[0].count == 1 and findings[0].pods else ""
+    if not words and culprit in output:
+        words = output[culprit].text
+    return Report(
+        kind=job.kind.name,
+        namespace=job.namespace,
+        name=job.name,
+        state=status.state,
+        verdict=f"{job.kind.name} {job.name} {_verdict(job, findings, now)}",
+        cause=cause,
+        remedy=remedy,
+        culprit=culprit,
+        last_lines=tuple(words.strip("\n").rstrip().splitlines()[-_LAST_LINES:]),
+        findings=findings,
+        replicas=rows,
+        failures=status.failures,
+    )
+
+
+def describe(failure: Failure) -> str:
+    """`mnist-worker-1 exited with code 137 (OOMKilled)`."""
+    if failure.exit_code is None:
+        return ": ".join(filter(None, [failure.pod, failure.reason]))
+    reason = "" if failure.reason in ("", "Error") else f" ({failure.reason})"
+    return f"{failure.pod} exited with code {failure.exit_code}{reason}"
+
+
+def _fatal_failure(job: Job) -> Failure | None:
+    """The failure that ended the job; none if a deadline did, with a retry under way."""
+    status = job.status
+    failed = status.condition(FAILED)
+    if not status.failures or not failed or failed.reason.endswith("DeadlineExceeded"):
+        return None
+    last = status.failures[-1]
+    return last if last.attempt == status.attempt else None
+
+
+def _verdict(job: Job, findings: tuple[Finding, ...], now: float) -> str:
+    status = job.status
+    if not status.state:
+        return "has not been seen by an operator"
+    restarts = f" and {counted(status.restarts, 'restart')}" if status.restarts else ""
+    began = status.start_time.timestamp() if status.start_time else None
+    ended = status.completion_time.timestamp() if status.completion_time else now
+    after = f" after {format_duration(ended - began)}{restarts}" if began is not None else ""
+    if status.holds(SUCCEEDED):
+        return f"Succeeded{after}"
+    if failed := status.condition(FAILED) if status.holds(FAILED) else None:
+        fatal = _fatal_failure(job)
+        return f"Failed{after}: {describe(fatal) if fatal else failed.reason}"
+    ready = f", {status.ready} ready" if status.ready else ""
+    return f"is {status.state}{ready}{f': {findings[0].reason}' if findings else ''}"
+
+
+def _row(job: Job, pod: Pod, output: LastOutput | None, event: PodEvent | None) -> ReplicaRow:
+    role = next((r for r in job.roles if r.name.lower() == pod.metadata.labels.role), None)
+    trainer = pod.container(role.container) if role else None
+    ended = trainer.last_exit if trainer and not trainer.state.running else None
+    text = output.text if output else ended.message if ended else ""
+    return ReplicaRow(
+        pod=pod.name,
+        role=role.name if role else pod.metadata.labels.role,
+        state=_state(pod, trainer),
+        exit_code=ended.exit_code if ended else None,
+        restarts=trainer.restart_count if trainer else 0,
+        node=pod.spec.node_name,
+        last_line=text.rstrip().rpartition("\n")[2].strip(),
+        last_output_time=moment(output.time) if output and output.time else None,
+        event=f"{event.reason}: {event.message}" if event else "",
+    )
+
+
+def _state(pod: Pod, trainer: ContainerStatus | None) -> str:
+    if pod.node_lost_time:
+        return "NodeLost"
+    if trainer and (ended := trainer.state.terminated):
+        if _was_stopped(pod, ended.finished_at):
+            return "Stopped"
+        if ended.exit_code == 0:
+            return "Succeeded"
+        return pod.status.reason or ("Failed" if ended.reason in ("", "Error") else ended.reason)
+    for step in pod.init_steps:
+        ended = step.state.terminated
+        if ended and ended.exit_code and not _was_stopped(pod, ended.finished_at):
+            return "Init:Failed"
+    if pod.is_terminating:
+        return "Stopped" if pod.has_ended else "Terminating"
+    if pod.status.reason:
+        return pod.status.reason
+    if trainer and trainer.state.running:
+        return "Running"
+    if unplaced := pod.condition("PodScheduled", "False"):
+        return unplaced.reason or "Pending"
+    for step in pod.init_steps:
+        if step.state.running:
+            return "Waiting" if step.name == keys.GATE_CONTAINER else f"Init:{step.name}"
+        if step.state.waiting and step.state.waiting.reason not in ("", "PodInitializing"):
+            return f"Init:{step.state.waiting.reason}"
+    return (trainer and trainer.state.waiting and trainer.state.waiting.reason) or pod.status.phase
+
+
+def _was_stopped(pod: Pod, finished: datetime | None) -> bool:
+    """Whether a container ended after its pod's deletion began, and so not of its own accord."""
+    deleted = pod.metadata.deletion_timestamp
+    if not deleted or not finished:
+        return False
+    return finished.timestamp() >= deleted.timestamp() - pod.metadata.deletion_grace_period_seconds
+
+
+def _output_findings(
+    job: Job, rows: Iterable[ReplicaRow], output: Mapping[str, LastOutput], now: float
+) -> Iterator[Finding]:
+    """What only the replicas' output can show, since their pods look healthy."""
+    running = [row.pod for row in rows if row.state == "Running" and row.pod in output]
+    if not running or not job.status.holds(RUNNING):
+        return
+    raised = {
+        pod: match["error"]
+        for pod in sorted(running, key=lambda pod: output[pod].time or now)
+        if (match := _FINAL_TRACEBACK.search(output[pod].text.rstrip()))
+    }
+    remedy = "set the annotation drawbar/stall-timeout, so that such an attempt fails by itself."
+    if raised:
+        pods = list(raised)
+        yield Finding(
+            "TracebackWithoutExit",
+            f"{listed(pods)} printed a traceback and did not exit: {raised[pods[0]]}",
+            f"Fix that error and submit the job again; {remedy}",
+            count=len(pods),
+            pods=tuple(pods[:MAX_FINDING_PODS]),
+        )
+    since = job.status.memory and job.status.memory.running_time
+    last = max([since.timestamp() if since else 0.0, *(output[p].time or 0.0 for p in running)])
+    if last and now - last >= SILENCE_SECONDS:
+        yield Finding(
+            "Silent",
+            f"No replica has printed anything for {format_duration(now - last)}.",
+            f"If they should have, they may be waiting for one another; {remedy}",
+            since=moment(last),
+            count=len(running),
+            pods=tuple(running[:MAX_FINDING_PODS]),
+        )

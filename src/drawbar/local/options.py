@@ -1,0 +1,98 @@
+"""What the user asks of a local run, and the job as it then runs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from drawbar.frameworks.registry import framework_of
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import Job, Role
+from drawbar.jobs.text import listed
+from drawbar.local.errors import Unrunnable
+
+MAX_REPLICAS = 128
+_WORKER = "Worker"
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    folder: Path  # the working directory
+    objects: Sequence[Manifest] = ()  # ConfigMaps and Secrets
+    python: str | None = None
+    maps: Mapping[str, Path] = {}
+    variables: Mapping[str, str] = {}
+    command: Sequence[str] = ()
+    workers: int | None = None
+    skipped: Sequence[str] = ()  # names of containers
+    log_dir: Path | None = None
+
+
+def adapt(job: Job, options: Options) -> Job:
+    """Apply the flags, and drop what only a queue or a cluster's housekeeping would act on."""
+    if options.workers is not None and not job.count(_WORKER):
+        raise Unrunnable(f"--workers: {job.name} has no {_WORKER} role; leave the flag out")
+    others = sorted(
+        {
+            container["name"]
+            for role in job.roles
+            for field in ("initContainers", "containers")
+            for container in role.pod_spec.get(field) or ()
+            if container["name"] != role.container
+        }
+    )
+    for name in options.skipped:
+        if name not in others:
+            choices = f"choose from {listed(others, 10)}" if others else "this job has none"
+            raise Unrunnable(f"--skip: {name!r} is not an init container or a sidecar; {choices}")
+    job = structs.replace(
+        job,
+        roles=tuple(filter(lambda r: r.replicas, (_adapt(role, options) for role in job.roles))),
+        policy=structs.replace(
+            job.policy, suspend=False, managed_elsewhere=False, ttl_seconds=None
+        ),
+    )
+    if not job.size:
+        raise Unrunnable("--workers: 0 leaves nothing to run; give 1 or more")
+    if job.size > MAX_REPLICAS:
+        raise Unrunnable(
+            f"{job.name} has {job.size} replicas, and a local run takes {MAX_REPLICAS} at most; "
+            "shrink it with --workers N"
+        )
+    if options.workers is not None:
+        _check_size(job, options.workers)
+    return job
+
+
+def _check_size(job: Job, workers: int) -> None:
+    framework = framework_of(job)
+    for problem in (*framework.name_problems(job), *framework.problems(job)):
+        raise Unrunnable(f"--workers: with {workers}, {problem}")
+    if workers < (fewest := framework.rules(job).minimum.get(_WORKER, 0)):
+        raise Unrunnable(
+            f"--workers: got {workers}, but this elastic job would wait for {fewest}; "
+            "give that many, or lower minReplicas in the manifest"
+        )
+
+
+def _adapt(role: Role, options: Options) -> Role:
+    spec = dict(role.pod_spec)
+    spec.pop("schedulingGates", None)
+    for field in ("initContainers", "containers"):
+        spec[field] = [
+            c
+            for c in spec.get(field) or ()
+            if c["name"] not in options.skipped or c is role.trainer
+        ]
+    if options.command:
+        # `$(RANK)` works as in a manifest, while a shell's `$$` reaches the shell as typed.
+        command = [word.replace("$$", "$$$$") for word in options.command]
+        spec["containers"] = [
+            {**c, "command": command, "args": []} if c is role.trainer else c
+            for c in spec["containers"]
+        ]
+    resized = role.name == _WORKER and options.workers is not None
+    return structs.replace(
+        role,
+        template={**role.template, "spec": spec},
+        replicas=options.workers or 0 if resized else role.replicas,
+    )

@@ -1,0 +1,148 @@
+"""Replicas' output: whole in files, and line by line, as plain text, on the terminal."""
+
+import codecs
+import contextlib
+import os
+import select
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from drawbar.jobs.status import MAX_OUTPUT_BYTES
+from drawbar.jobs.text import printable
+from drawbar.local.errors import Unrunnable
+
+_COLOURS = ("36", "32", "33", "35", "34", "96", "92", "93", "95", "94")
+_LONGEST_LINE = 1 << 16  # characters held back while waiting for a line's end
+_PATIENCE_SECONDS = 2.0  # before an unfinished line, such as a progress bar, is shown
+_STDOUT, _STDERR = 1, 2
+
+
+def has_colour(descriptor: int, environ: Mapping[str, str] = os.environ) -> bool:
+    return os.isatty(descriptor) and not environ.get("NO_COLOR") and environ.get("TERM") != "dumb"
+
+
+def visible(line: str) -> str:
+    """What a terminal would end up showing of a line that `\\r` draws over and over."""
+    return line.rstrip("\r").rpartition("\r")[2]
+
+
+class Terminal:
+    """Replicas write to standard output, and Drawbar's own notes go to standard error."""
+
+    def __init__(self) -> None:
+        self.is_closed = False
+        self.width = 0
+        self._colours: dict[str, str] = {}
+        self._coloured = {fd: has_colour(fd) for fd in (_STDOUT, _STDERR)}
+        self._encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        self._writing: int | None = None
+
+    def prefix(self, replica: str, label: str) -> str:
+        text = f"{printable(label):<{self.width}} | "
+        colour = self._colours.setdefault(replica, _COLOURS[len(self._colours) % len(_COLOURS)])
+        return f"\x1b[{colour}m{text}\x1b[0m" if self._coloured[_STDOUT] else text
+
+    def show(self, prefix: str, lines: list[str]) -> None:
+        if lines:
+            text = printable("\n".join(lines)).replace("\n", f"\n{prefix}")
+            self.write(f"{prefix}{text}\n")
+
+    def note(self, message: str) -> None:
+        name = "\x1b[1mdrawbar:\x1b[0m" if self._coloured[_STDERR] else "drawbar:"
+        self.write(f"{name} {printable(message)}\n", _STDERR)
+
+    def write(self, text: str, descriptor: int = _STDOUT) -> None:
+        data = memoryview(text.encode(self._encoding, "backslashreplace"))
+        self._writing = descriptor
+        try:
+            while data:
+                try:
+                    data = data[os.write(descriptor, data) :]
+                except BlockingIOError:
+                    select.select([], [descriptor], [], 1)
+        except BrokenPipeError:
+            self.is_closed |= descriptor == _STDOUT
+        except OSError:
+            return  # a terminal that hung up, or a full disk; the log files still get it all
+        finally:
+            self._writing = None
+
+    def unblock(self) -> None:
+        """For a signal handler: give up on a reader that has stopped reading, such as a pager."""
+        if self._writing and not select.select([], [self._writing], [], 0.5)[1]:
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, self._writing)
+            os.close(nowhere)
+
+
+class Log:
+    """The output of one container of one replica, over all its starts."""
+
+    def __init__(self, terminal: Terminal, prefix: str, path: Path) -> None:
+        self.last_time = 0.0
+        self.due: float | None = None  # when to call `flush`
+        self._terminal = terminal
+        self._prefix = prefix
+        self._path = path
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        self._unfinished = ""
+        self._was_flushed = False
+        self._tail = b""
+        try:
+            self._file = path.open("ab", buffering=0)
+        except OSError as error:
+            raise Unrunnable(
+                f"cannot write {path}: {error.strerror}; choose another folder with --log-dir DIR"
+            ) from error
+
+    @property
+    def tail(self) -> str:
+        """The last output since `begin`."""
+        lines = self._tail.decode(errors="replace").split("\n")
+        if len(self._tail) == MAX_OUTPUT_BYTES and any(lines[1:]):
+            del lines[0]  # most likely half a line
+        return "\n".join(map(visible, lines))
+
+    def begin(self) -> None:
+        self.flush()
+        self._tail, self._was_flushed = b"", False
+        with contextlib.suppress(OSError, ValueError):
+            if self._file.tell():
+                self._keep(f"\n--- started again at {time.strftime('%X')} ---\n".encode())
+
+    def feed(self, data: bytes) -> None:
+        self._keep(data)
+        self.last_time = time.time()
+        self._tail = (self._tail + data)[-MAX_OUTPUT_BYTES:]
+        text = self._decoder.decode(data)
+        if self._was_flushed:
+            text = text.removeprefix("\r").removeprefix("\n")  # the end of a line already shown
+        self._was_flushed = False
+        *lines, rest = (self._unfinished + text).split("\n")
+        self._terminal.show(self._prefix, [visible(line) for line in lines])
+        self._unfinished = rest[rest.rstrip("\r").rfind("\r") + 1 :]
+        if lines or self.due is None:
+            self.due = self.last_time + _PATIENCE_SECONDS if rest else None
+        if len(self._unfinished) > _LONGEST_LINE:
+            self.flush()
+
+    def flush(self) -> None:
+        if line := visible(self._unfinished):
+            self._terminal.show(self._prefix, [line])
+            self._was_flushed = True
+        self._unfinished, self.due = "", None
+
+    def close(self) -> None:
+        self._unfinished += self._decoder.decode(b"", final=True)
+        self.flush()
+        self._file.close()
+
+    def _keep(self, data: bytes) -> None:
+        try:
+            while data and not self._file.closed:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self._file.close()
+            self._terminal.note(f"{self._path} ends here: {error.strerror}. The job goes on.")

@@ -1,0 +1,209 @@
+"""A local run from start to end: one thread that plans, carries the plan out, and waits.
+
+Whether to restart, and whether the job succeeded, is for `plan` alone to say.
+"""
+
+import contextlib
+import os
+import selectors
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from drawbar.findings.report import LastOutput
+from drawbar.jobs.model import Job, Replica
+from drawbar.jobs.observed import Observed, Output
+from drawbar.jobs.pods import Pod
+from drawbar.jobs.site import Loopback, Site
+from drawbar.jobs.text import counted
+from drawbar.local import machine
+from drawbar.local.folders import log_folder, scratch_folder
+from drawbar.local.interpreter import find_python
+from drawbar.local.launch import Host
+from drawbar.local.node import Node
+from drawbar.local.options import Options, adapt
+from drawbar.local.output import Terminal
+from drawbar.local.signals import stop_signals
+from drawbar.local.store import Store, new_uid
+from drawbar.plan.actions import Plan
+from drawbar.plan.lifecycle import plan
+
+_MOST_PASSES = 20  # in a row, before output and signals get their turn
+_LONGEST_WAIT_SECONDS = 30.0  # timers follow the wall clock, which jumps when a laptop sleeps
+
+
+class Outcome(Struct, frozen=True):
+    job: Job  # with its last status
+    pods: Mapping[str, Pod]
+    output: Mapping[str, LastOutput]
+    log_folder: Path
+    python: Path
+    stopped_by: signal.Signals | None  # set if the job did not get to its end
+
+
+def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
+    """Return once every process has gone. `Unrunnable` is raised before any has started."""
+    if job.policy.suspend or job.policy.managed_elsewhere:
+        terminal.note("The manifest leaves its start to a queue. Here it starts at once.")
+    job = structs.replace(adapt(job, options), uid=new_uid(), created=time.time())
+    host_python = find_python(options.python, os.environ)
+    machine.allow_open_files()
+    asked = machine.gpus_asked(job)
+    present = machine.find_gpus(os.environ)
+    gpus = machine.share_gpus(asked, present)
+    with contextlib.ExitStack() as stack:
+        selector = stack.enter_context(selectors.DefaultSelector())
+        signals = stack.enter_context(stop_signals(selector, terminal.unblock))
+        ports = stack.enter_context(machine.free_ports(job.size))
+        host = Host(
+            options=options,
+            store=Store(options.objects),
+            python=host_python,
+            scratch=stack.enter_context(scratch_folder()),
+            cores=max(1, machine.core_count() // job.size),
+            environ=dict(os.environ),
+        )
+        logs = log_folder(options.log_dir, job.name)
+        node = Node(job, host, gpus, selector, terminal, logs)
+        stack.callback(node.close)
+        processes = min((len(share) for share in gpus.values() if share), default=1)
+        site = Site(loopback=Loopback(dict(zip(job.replicas(), ports, strict=True)), processes))
+        run = _Run(job, site, node, selector, terminal, signals)
+        run.create()
+        _announce(job, node, host_python, terminal)
+        _warn_of_gpus(asked, present, terminal)
+        stopped_by = run.follow()
+        run.stop()
+    output = {
+        pod: LastOutput(log.tail, log.last_time or None) for pod, log in node.trainer_logs().items()
+    }
+    return Outcome(run.job, node.last_seen, output, logs, host_python, stopped_by)
+
+
+def _announce(job: Job, node: Node, python: Path, terminal: Terminal) -> None:
+    roles = ", ".join(f"{role.replicas} {role.name}" for role in job.roles)
+    terminal.note(f"Running {job.kind.name} {job.name} on this machine: {roles}.")
+    terminal.note(f"Images are not pulled. Python is {python}.")
+    lasting = {k: v for pod in node.pods.values() for k, v in pod.launcher.volumes.lasting.items()}
+    for mount_path, folder in lasting.items():
+        terminal.note(f"{mount_path} is {folder}, which is kept between runs.")
+
+
+def _warn_of_gpus(asked: Mapping[Replica, int], present: Sequence[str], terminal: Terminal) -> None:
+    wanted, takers = sum(asked.values()), sum(map(bool, asked.values()))
+    if wanted <= len(present):
+        return
+    if not present:
+        effect = "so it runs without"
+    elif takers > len(present):
+        effect = "so replicas share them, which NCCL refuses; shrink the job with --workers N"
+    else:
+        effect = "so each replica gets fewer"
+    terminal.note(f"The job asks for {counted(wanted, 'GPU')}; found {len(present)}, {effect}.")
+
+
+class _Run:
+    def __init__(
+        self,
+        job: Job,
+        site: Site,
+        node: Node,
+        selector: selectors.BaseSelector,
+        terminal: Terminal,
+        signals: list[signal.Signals],
+    ) -> None:
+        self.job = job
+        self._site = site
+        self._node = node
+        self._selector = selector
+        self._terminal = terminal
+        self._signals = signals
+        self._output: Output | None = None
+
+    def create(self) -> None:
+        """Make the pods and start none, so that what cannot run is known before anything runs."""
+        for _ in range(_MOST_PASSES):
+            if self._node.pods or self.job.status.is_finished:
+                return
+            self._pass({}, time.time())
+
+    def follow(self) -> signal.Signals | None:
+        """Until the job ends, or return the signal that came first."""
+        while not self._signals and not self._terminal.is_closed:
+            wake = self._settle()
+            if self.job.status.is_finished:
+                return None
+            self._wait(wake)
+        return self._signals[0] if self._signals else signal.SIGPIPE
+
+    def stop(self) -> None:
+        """Terminate, wait and kill, as deleting the job would. A further signal cuts the wait."""
+        node, heard = self._node, min(1, len(self._signals))
+        if heard:
+            self._terminal.note("Stopping the replicas. Press Ctrl-C again to kill them.")
+        while node.pods:
+            now = time.time()
+            node.observe(now)
+            # One hang-up comes twice, from the terminal and from the shell.
+            is_urgent = any(number != signal.SIGHUP for number in self._signals[heard:])
+            for pod in node.pods.values():
+                pod.delete(now, force=is_urgent)
+            node.advance(now)
+            if node.pods:
+                self._wait(None)
+        if self.job.status.is_finished:
+            # What the plan said of pods left running is no longer so.
+            observed = Observed(children=node.store.children)
+            status = plan(self.job, observed, time.time(), self._site).status
+            self.job = structs.replace(self.job, status=status)
+
+    def _settle(self) -> float | None:
+        """Plan until nothing changes, and return the time of the next pass."""
+        pods = self._node.observe(time.time())
+        for _ in range(_MOST_PASSES):
+            now, status = time.time(), self.job.status
+            planned = self._pass(pods, now)
+            if planned.status.is_finished:
+                return None
+            self._node.advance(now)
+            seen, pods = pods, self._node.observe(now)
+            if pods == seen and planned.status == status and not planned.steps:
+                return planned.wake
+        return time.time() + 0.05
+
+    def _pass(self, pods: Mapping[str, Pod], now: float) -> Plan:
+        observed = Observed(pods=pods, children=self._node.store.children, output=self._output)
+        planned = plan(self.job, observed, now, self._site)
+        if planned.ask_output:
+            logs = self._node.trainer_logs().values()
+            self._output = Output(max((log.last_time for log in logs), default=0.0), now)
+            observed = structs.replace(observed, output=self._output)
+            planned = plan(self.job, observed, now, self._site)
+        self.job = structs.replace(self.job, status=planned.status)
+        if not planned.status.is_finished:  # the report tells of the end
+            for event in planned.events:
+                if event.warning:
+                    self._terminal.note(event.message)
+        for action in planned.actions:
+            self._node.carry_out(action, now)
+        return planned
+
+    def _wait(self, wake: float | None) -> None:
+        """Pass output on until a process or a signal has news, or a timer is due."""
+        times = [wake, time.time() + _LONGEST_WAIT_SECONDS, *self._node.wake_times()]
+        until = min(when for when in times if when is not None)
+        logs, was_closed = self._node.logs.values(), self._terminal.is_closed
+        while True:
+            soonest = min([until, *(log.due for log in logs if log.due)])
+            ready = self._selector.select(max(0.0, soonest - time.time()))
+            # One callback may close the pipe of another, which then finds nothing to do.
+            has_news = any([key.data() for key, _ in ready])  # noqa: C419
+            now = time.time()
+            for log in logs:
+                if log.due and log.due <= now:
+                    log.flush()
+            if has_news or now >= until or self._terminal.is_closed != was_closed:
+                return
