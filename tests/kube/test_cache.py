@@ -314,9 +314,14 @@ async def test_it_outlives_a_crash_of_the_api_server(connect):
     with ApiServer() as server:
         path = CONFIG_MAPS.path("default")
         server.create(path, config_map("before"))
-        cache = Cache(connect(server.kubeconfig), CONFIG_MAPS, decode, namespace="default")
+        answered = []
+        client = connect(
+            server.kubeconfig, after_request=lambda *facts: answered.append(facts[::2])
+        )
+        cache = Cache(client, CONFIG_MAPS, decode, namespace="default")
         running = asyncio.create_task(cache.run())
-        await cache.wait_synced()
+        await soon(lambda: cache.state == State.WATCHING)
+        server.create_namespace()  # so that the restarted server's history begins after ours
         server.stop_apiserver()
         await soon(lambda: cache.state == State.FAILING)
         assert numbers(cache) == {"before": 0}
@@ -324,4 +329,5 @@ async def test_it_outlives_a_crash_of_the_api_server(connect):
         server.delete(f"{path}/before")
         server.create(path, config_map("after"))
         await soon(lambda: numbers(cache) == {"after": 0})
+        assert answered.count(("list", 200)) == 2
         running.cancel()

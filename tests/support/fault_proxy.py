@@ -24,7 +24,7 @@ DROP = "drop"  # close the connection without forwarding the request
 BLACK_HOLE = "black hole"  # neither forward nor answer
 LOSE_RESPONSE = "lose response"  # let the server carry it out, then close the connection
 HOLD = "hold"  # forward it only after `rule.release()`
-EXPIRE = "expire"  # age a watch's version or a list's continue token, for the server's own 410
+EXPIRE = "expire"  # end a watch with a 410 event, or age a list's continue token
 
 _HOP_HEADERS = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding"}
 
@@ -149,6 +149,10 @@ class FaultProxy:
         if isinstance(fault, int):
             seen.code = fault
             return _refusal(rule)
+        if watching and fault == EXPIRE:
+            # The server keeps recent history in memory, so only a restart makes it say this.
+            event = {"type": "ERROR", "object": {**_status(410), "reason": "Expired"}}
+            return web.json_response(text=json.dumps(event) + "\n")
         if watching:
             self._watches[asyncio.current_task()] = seen.path
         try:
@@ -191,8 +195,6 @@ class FaultProxy:
                 await response.write(chunk)
 
     def _aged(self, url):
-        if "continue" not in url.query:
-            return url.update_query(resourceVersion="1")
         self._apiserver.compact(2)
         token = json.loads(base64.urlsafe_b64decode(url.query["continue"] + "=="))
         aged = base64.urlsafe_b64encode(json.dumps({**token, "rv": 1}).encode())
@@ -203,11 +205,14 @@ def _matches(seen, verb, path):
     return verb in (None, seen.verb) and re.search(path, seen.path)
 
 
-def _refusal(rule):
+def _status(code):
     status = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
-    status |= {"code": rule.fault, "message": f"injected {rule.fault}"}
+    return {**status, "code": code, "message": f"injected {code}"}
+
+
+def _refusal(rule):
     headers = {} if rule.retry_after is None else {"Retry-After": str(rule.retry_after)}
-    return web.json_response(status, status=rule.fault, headers=headers)
+    return web.json_response(_status(rule.fault), status=rule.fault, headers=headers)
 
 
 @pytest.fixture
