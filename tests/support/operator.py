@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -19,8 +20,10 @@ def install_crds(server):
     """Install Drawbar's CRDs as a user does, and wait until they are served."""
     crds = subprocess.run([*DRAWBAR, "manifests", "--crds"], capture_output=True, text=True)
     assert crds.returncode == 0, crds.stderr
-    server.kubectl("apply", "-f", "-", input=crds.stdout)
-    server.kubectl("wait", "--for=condition=Established", "--timeout=60s", "crd", "--all")
+    applied = server.kubectl("apply", "-o", "name", "-f", "-", input=crds.stdout)
+    for line in applied.stdout.split():
+        plural, _, group = line.partition("/")[2].partition(".")
+        eventually(partial(server.find, f"/apis/{group}/v1/{plural}"), 60)
 
 
 class Operator:

@@ -83,6 +83,7 @@ class StoredJobs:
         self._on_gone = on_gone
         self._jobs: dict[JobKey, StoredJob] = {}
         self._waiting: dict[str, dict[JobKey, Job]] = defaultdict(dict)
+        self._behind: dict[str, set[JobKey]] = defaultdict(set)
         self.caches: dict[str, Cache[StoredJob]] = {
             kind.name: Cache(
                 client,
@@ -98,13 +99,19 @@ class StoredJobs:
         return self._jobs.get(key)
 
     def quota_queue(self, job: Job) -> list[tuple[str, QuotaWait]]:
-        """The older jobs of the namespace that wait for quota, oldest first."""
+        """The older jobs of the namespace that wait for quota, oldest first.
+
+        A job that has yet to make its pods is woken when the answer may have changed.
+        """
         waiting = sorted(self._waiting.get(job.namespace, {}).values(), key=_seniority)
         older = (other for other in waiting if _seniority(other) < _seniority(job))
-        return [(other.name, wait) for other in older if (wait := _quota_wait(other))]
+        queue = [(other.name, wait) for other in older if (wait := _quota_wait(other))]
+        if queue and not (job.status.memory and job.status.memory.attempt_time):
+            self._behind[job.namespace].add(key_of(job))
+        return queue
 
     def wake_waiting(self, namespace: str) -> None:
-        for key in self._waiting.get(namespace, ()):
+        for key in {*self._waiting.get(namespace, ()), *self._behind.pop(namespace, ())}:
             self._wake(key)
 
     def wake_namespace(self, namespace: str) -> None:

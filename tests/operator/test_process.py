@@ -1,0 +1,125 @@
+"""The operator as a process: restarts, signals, endpoints, rights and the flags that shape jobs."""
+
+import socket
+import subprocess
+
+import pytest
+
+from tests.operator.users import WRITES, User, pytorch
+from tests.support.operator import DRAWBAR, Operator
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.apiserver
+
+MASTER, WORKER = "job-master-0", "job-worker-0"
+
+
+def test_a_huge_job_does_not_starve_a_small_one(user):
+    user.apply(pytorch("huge", workers=2000), pytorch(workers=0))
+    try:
+        user.kubelet.pod(MASTER)
+        assert user.server.find(f"{user.core}/pods/huge-worker-1999") is None
+    finally:
+        user.server.delete(user.path("huge"))
+
+
+def test_timers_outlive_a_crash_and_settled_jobs_cost_nothing(user, operator):
+    user.run(pytorch("steady"))
+    user.run(pytorch("ended", workers=0))
+    user.kubelet.exit("ended-master-0")
+    user.wait_for("Succeeded", "ended")
+    user.apply(pytorch("late", workers=0))
+    user.wait_for("Created", "late")
+    operator.kill()
+    seen = len(user.requests())
+    user.apply(
+        pytorch("late", workers=0, activeDeadlineSeconds=4),
+        pytorch("ended", workers=0, ttlSecondsAfterFinished=4),
+    )
+    operator.start()
+
+    user.wait_for("Failed", "late")
+    eventually(lambda: user.server.find(user.path("ended")) is None)
+    assert [r for r in user.requests()[seen:] if "steady" in str(r["objectRef"])] == []
+    eventually(lambda: user.events("PyTorchJobFailed"))
+    counts = {
+        name: operator.metric(f"training_operator_jobs_{name}_total", job_namespace=user.namespace)
+        for name in ("created", "successful", "failed")
+    }
+    assert counts == {"created": 0, "successful": 0, "failed": 1}
+    user.kubectl("annotate", "pods", "--all", "touched=yes")
+    assert user.requests_during(2.5) == []
+
+
+def test_sigterm_writes_what_was_held_and_exits_cleanly(user, operator):
+    assert operator.probe("/healthz") == operator.probe("/readyz") == (200, "ok\n")
+    user.apply(pytorch())
+    user.kubelet.start(MASTER)
+    eventually(lambda: user.kubelet.pod(WORKER)["metadata"]["annotations"]["drawbar/gate"])
+    assert operator.stop() == 0
+    assert user.status()["ready"] == "1/2"
+    assert operator.records()[-1]["message"] == "stopped"
+
+
+def test_one_namespace_with_few_rights_and_a_missing_crd(lone_user):
+    user, server = lone_user, lone_user.server
+    resources = "pytorchjobs,pytorchjobs/status,pods,services,events,resourcequotas"
+    user.kubectl("create", "role", "operator", "--verb=*", f"--resource={resources}")
+    account = f"--serviceaccount={user.namespace}:default"
+    user.kubectl("create", "rolebinding", "operator", "--role=operator", account)
+    token = {"token": server.token_for(user.namespace)}
+    kubeconfig = server.write_kubeconfig(server.folder / "few-rights", user=token)
+    stranger = User(server)
+    stranger.apply(pytorch())
+    env = {"KUBEFLOW_NAMESPACE": user.namespace}
+
+    with Operator(server, "--start-gate=false", kubeconfig=kubeconfig, env=env) as operator:
+        user.run(pytorch())
+        assert "initContainers" not in user.kubelet.pod(WORKER)["spec"]
+        assert not [r for r in stranger.requests() if r["verb"] in WRITES]
+        warnings = [r["message"] for r in operator.records() if r["level"] == "warning"]
+        for subject in ("mxjobs", "networkpolicies", "service mesh"):
+            assert len([line for line in warnings if subject in line]) == 1, warnings
+
+
+def test_gang_scheduling_waits_for_its_crd_and_then_for_admission(lone_user):
+    user, server = lone_user, lone_user.server
+    flags = ["--gang-scheduler-name=Volcano", "--enable-scheme=PYTORCHJOB", "-n", user.namespace]
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1beta1", "served": True, "storage": True}
+    crd = {
+        "metadata": {"name": "podgroups.scheduling.volcano.sh"},
+        "spec": {
+            "group": "scheduling.volcano.sh",
+            "names": {"kind": "PodGroup", "plural": "podgroups"},
+            "scope": "Namespaced",
+            "versions": [{**version, "schema": {"openAPIV3Schema": schema}}],
+        },
+    }
+    with Operator(server, *flags) as operator:
+        user.apply(pytorch(schedulingPolicy={"minAvailable": 1, "queue": "research"}))
+        user.wait_for_finding("PodGroup")
+        assert len([r for r in operator.records() if "podgroups" in r["message"]]) == 1
+        server.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
+        path = f"/apis/scheduling.volcano.sh/v1beta1/namespaces/{user.namespace}/podgroups/job"
+        group = eventually(lambda: server.get(path))
+        assert (group["spec"]["minMember"], group["spec"]["queue"]) == (1, "research")
+        assert user.names("pods") == []
+        server.patch(path, {"status": {"phase": "Inqueue"}})
+        assert user.kubelet.pod(WORKER)["spec"]["schedulerName"] == "volcano"
+
+
+def test_a_cluster_out_of_reach_or_a_port_in_use_gives_one_line(server, tmp_path):
+    with socket.socket() as deaf, socket.create_server(("127.0.0.1", 0)) as taken:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"https://127.0.0.1:{deaf.getsockname()[1]}"
+        nowhere = server.write_kubeconfig(tmp_path / "config", cluster={"server": url})
+        flags = [
+            "--health-probe-bind-address=0",
+            f"--metrics-bind-address=127.0.0.1:{taken.getsockname()[1]}",
+        ]
+        for kubeconfig, text in [(nowhere, url), (server.kubeconfig, "--metrics-bind-address")]:
+            command = [*DRAWBAR, "operator", f"--kubeconfig={kubeconfig}", *flags]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+            [line] = done.stderr.splitlines()
+            assert done.returncode == 2 and text in line

@@ -1,0 +1,135 @@
+"""Whatever keeps a child from being made shows on the job, and the job goes on once it is gone."""
+
+import threading
+
+import pytest
+
+from tests.operator.users import pytorch
+from tests.operator.webhooks import PROBE, webhook
+from tests.support.apiserver import RequestFailed
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.apiserver
+
+MASTER, WORKER = "job-master-0", "job-worker-0"
+LABEL = "training.kubeflow.org/operator-name"
+
+
+def refuses_pods(user):
+    try:
+        user.server.create(f"{user.core}/pods?dryRun=All", PROBE)
+    except RequestFailed:
+        return True
+    return False
+
+
+def set_quota(user, pods):
+    head = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team"}}
+    user.apply({**head, "spec": {"hard": {"pods": pods}}})
+    path = f"{user.core}/resourcequotas/team"
+    eventually(lambda: user.server.get(path)["status"]["hard"] == {"pods": pods})
+
+
+def test_a_missing_service_account_is_named_and_retried(user):
+    user.apply(pytorch(workers=40, pod_spec={"serviceAccountName": "trainer"}))
+    user.wait_for_finding("trainer")
+    tried = {r["objectRef"].get("name") for r in user.requests() if r["verb"] == "create"}
+    assert len(tried) < 30, "a refusal stops the rest of the step"
+    user.kubectl("create", "serviceaccount", "trainer")
+    eventually(lambda: len(user.names("pods")) == 41)
+    eventually(lambda: "trainer" not in str(user.status().get("findings")))
+
+
+def test_pod_security_is_named_and_the_deadline_still_fires(user):
+    enforce = "pod-security.kubernetes.io/enforce=restricted"
+    user.kubectl("label", "namespace", user.namespace, enforce)
+    eventually(lambda: refuses_pods(user))
+    user.apply(pytorch())
+    user.wait_for_finding("restricted")
+    user.apply(pytorch(activeDeadlineSeconds=1))
+    assert "deadline" in user.wait_for("Failed")["conditions"][-1]["message"].lower()
+
+
+def test_a_quota_that_admits_half_a_job_gets_it_back_and_serves_the_oldest_first(user):
+    set_quota(user, "1")
+    for name in ("first", "second"):
+        user.apply(pytorch(name))
+        user.wait_for_finding("team", name)
+    user.wait_for_pods()
+    set_quota(user, "2")
+    user.wait_for_pods("first-master-0", "first-worker-0")
+    user.apply(pytorch("first", suspend=True))
+    user.wait_for_pods("second-master-0", "second-worker-0")
+
+
+def test_a_name_held_by_another_object_is_reported_and_never_touched(user):
+    theirs = user.server.create(f"{user.core}/pods", {**PROBE, "metadata": {"name": WORKER}})
+    user.apply(pytorch())
+    user.wait_for_finding(WORKER)
+    assert user.kubelet.pod(WORKER)["metadata"] == theirs["metadata"]
+    user.kubectl("delete", "pod", WORKER)
+    assert user.kubelet.pod(WORKER)["metadata"]["ownerReferences"]
+
+
+def test_a_webhook_that_is_down_is_named(user):
+    with webhook(user, lambda _: []) as hook:
+        hook.is_down = True
+        user.apply(pytorch())
+        user.wait_for_finding(hook.name)
+    user.wait_for_pods(MASTER, WORKER)
+
+
+def test_a_child_that_loses_our_label_gets_it_back(user):
+    user.apply(pytorch(workers=0, policy="OnFailure"))
+    pod = user.kubelet.pod(MASTER)
+    user.kubectl("label", "pod,service", MASTER, f"{LABEL}-")
+    for plural in ("pods", "services"):
+        path = f"{user.core}/{plural}/{MASTER}"
+        eventually(lambda: user.server.get(path)["metadata"]["labels"][LABEL])  # noqa: B023
+    assert user.kubelet.pod(MASTER)["metadata"]["uid"] == pod["metadata"]["uid"]
+    user.kubelet.start(MASTER)
+    user.wait_for("Running")
+
+
+def test_a_policy_that_keeps_removing_our_label_is_named_and_causes_no_spin(user):
+    def strip(pod):
+        has_label = LABEL in pod["metadata"].get("labels", {})
+        path = f"/metadata/labels/{LABEL.replace('/', '~1')}"
+        return [{"op": "remove", "path": path}] if has_label else []
+
+    with webhook(user, strip):
+        user.apply(pytorch(workers=0))
+        user.wait_for_finding(LABEL)
+        assert len(user.requests_during(1)) < 20
+    eventually(lambda: user.kubelet.pod(MASTER)["metadata"]["labels"][LABEL])
+    user.kubelet.start(MASTER)
+    user.wait_for("Running")
+
+
+def test_a_webhook_that_hangs_holds_up_no_timer_and_no_other_job(user):
+    released = threading.Event()
+
+    def hang(pod):
+        if pod["metadata"]["name"].startswith("stuck"):
+            released.wait(60)
+        return []
+
+    with webhook(user, hang):
+        try:
+            user.apply(pytorch("stuck", workers=100, activeDeadlineSeconds=1), pytorch(workers=0))
+            user.wait_for("Failed", "stuck")
+            assert user.names("pods") == [MASTER]
+        finally:
+            released.set()
+
+
+def test_a_namespace_that_is_being_deleted_is_no_error(user, operator):
+    user.apply(pytorch(workers=0))
+    eventually(lambda: user.names("services") == [MASTER])
+    user.server.delete(user.core)  # nothing empties it here, so it stays terminating
+    eventually(lambda: refuses_pods(user))
+    user.kubectl("delete", "service", MASTER)
+    eventually(lambda: sum(r["responseStatus"]["code"] == 403 for r in user.requests()) >= 3)
+    assert "terminated" not in str(user.status())
+    records = [r for r in operator.records() if r.get("namespace") == user.namespace]
+    assert {record["level"] for record in records} == {"info"}
