@@ -3,7 +3,8 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from drawbar.findings.report import ReplicaRow, Report, describe
+from drawbar.findings.last_words import telling_line
+from drawbar.findings.report import ReplicaRow, Report, headline
 from drawbar.jobs.status import FAILED, SUCCEEDED
 from drawbar.jobs.text import printable
 
@@ -49,7 +50,7 @@ class ReportText:
         """Those that the cause and the remedy have not already told."""
         report = self._report
         return "\n".join(
-            self.paragraph("Note" if report.state == SUCCEEDED else "Also", finding.message)
+            self.paragraph("Also" if report.cause else "Note", finding.message)
             + self.paragraph("", "" if finding.remedy == report.remedy else finding.remedy)
             for finding in report.findings
             if finding.message not in report.cause
@@ -67,14 +68,14 @@ class ReportText:
     def failures(self) -> str:
         """Left out where the only failure is the one that the verdict names."""
         report = self._report
-        if len(report.failures) == 1 and describe(report.failures[0]) in report.verdict:
+        if len(report.failures) == 1 and headline(report.failures[0]) in report.verdict:
             return ""
         rows = [
             (
                 str(failure.attempt),
                 failure.time.astimezone().strftime("%b %d %H:%M:%S"),
-                describe(failure),
-                failure.output.rstrip().rpartition("\n")[2].strip() or failure.message,
+                headline(failure),
+                failure.message or telling_line(failure.output),
             )
             for failure in report.failures
         ]

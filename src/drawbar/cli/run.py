@@ -129,12 +129,12 @@ def _ending(outcome: "Outcome") -> str:
 
     from drawbar.cli.report import ReportText
     from drawbar.findings.report import build_report
-    from drawbar.local.advice import with_local_remedy
+    from drawbar.local.advice import with_local_remedies
     from drawbar.local.output import has_colour
 
     report = build_report(outcome.job, outcome.pods.values(), time.time(), outcome.output)
     text = ReportText(
-        with_local_remedy(report, outcome.python),
+        with_local_remedies(report, outcome.python),
         width=shutil.get_terminal_size((100, 24)).columns,
         colour=has_colour(1),
     )

@@ -10,6 +10,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from drawbar.findings.failures import describe, reason_of
+from drawbar.findings.reasons import Reason, blocks
 from drawbar.jobs import labels as keys
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import PodEvent
@@ -91,13 +93,18 @@ def build_report(
     if not status.state:
         cause = "The job has no status, so no operator has seen it."
         remedy = "Check that Drawbar's operator is running, and that it watches this namespace."
-    elif failed := status.condition(FAILED) if status.holds(FAILED) else None:
-        cause, remedy = failed.message, findings[0].remedy if findings else ""
-        if fatal := _fatal_failure(job):
-            culprit, words = fatal.pod, fatal.output
-    elif findings and not status.holds(SUCCEEDED):
-        cause, remedy = findings[0].message, findings[0].remedy
-        culprit = findings[0].pods[0] if findings[0].count == 1 and findings[0].pods else ""
+    elif fatal := _fatal_failure(job):
+        cause, remedy = describe(fatal), reason_of(fatal).value.remedy
+        remedy = next((f.remedy for f in findings if f.reason == fatal.reason), remedy)
+        culprit, words = fatal.pod, fatal.output
+    elif status.holds(FAILED):
+        cause = next(c.message for c in status.conditions if c.type == FAILED)
+    elif first := next((f for f in findings if blocks(f.reason)), None):
+        cause, remedy = first.message, first.remedy
+        culprit = first.pods[0] if first.count == 1 and first.pods else ""
+        latest = status.failures[-1] if status.failures else None
+        if latest and (latest.pod, latest.reason) == (culprit, first.reason):
+            words = latest.output  # the pod of that name may be a new one by now
     if not words and culprit in output:
         words = output[culprit].text
     return Report(
@@ -105,7 +112,7 @@ def build_report(
         namespace=job.namespace,
         name=job.name,
         state=status.state,
-        verdict=f"{job.kind.name} {job.name} {_verdict(job, findings, now)}",
+        verdict=f"{job.kind.name} {job.name} {_verdict(job, findings)}",
         cause=cause,
         remedy=remedy,
         culprit=culprit,
@@ -116,39 +123,37 @@ def build_report(
     )
 
 
-def describe(failure: Failure) -> str:
+def headline(failure: Failure) -> str:
     """`mnist-worker-1 exited with code 137 (OOMKilled)`."""
     if failure.exit_code is None:
-        return ": ".join(filter(None, [failure.pod, failure.reason]))
-    reason = "" if failure.reason in ("", "Error") else f" ({failure.reason})"
+        return f"{failure.reason} ({failure.pod})" if failure.pod else failure.reason
+    reason = "" if reason_of(failure) is Reason.ReplicaFailed else f" ({failure.reason})"
     return f"{failure.pod} exited with code {failure.exit_code}{reason}"
 
 
 def _fatal_failure(job: Job) -> Failure | None:
-    """The failure that ended the job; none if a deadline did, with a retry under way."""
+    """The failure that ended the job, unless another operator ended it and recorded none."""
     status = job.status
-    failed = status.condition(FAILED)
-    if not status.failures or not failed or failed.reason.endswith("DeadlineExceeded"):
-        return None
-    last = status.failures[-1]
-    return last if last.attempt == status.attempt else None
+    return status.failures[-1] if status.holds(FAILED) and status.failures else None
 
 
-def _verdict(job: Job, findings: tuple[Finding, ...], now: float) -> str:
+def _verdict(job: Job, findings: tuple[Finding, ...]) -> str:
     status = job.status
     if not status.state:
         return "has not been seen by an operator"
-    restarts = f" and {counted(status.restarts, 'restart')}" if status.restarts else ""
-    began = status.start_time.timestamp() if status.start_time else None
-    ended = status.completion_time.timestamp() if status.completion_time else now
-    after = f" after {format_duration(ended - began)}{restarts}" if began is not None else ""
+    spent = [counted(status.restarts, "restart")] if status.restarts else []
+    if status.start_time and status.completion_time:
+        seconds = (status.completion_time - status.start_time).total_seconds()
+        spent = [format_duration(seconds), *spent] if seconds > 0 else spent
+    after = f" after {listed(spent)}" if spent else ""
     if status.holds(SUCCEEDED):
         return f"Succeeded{after}"
     if failed := status.condition(FAILED) if status.holds(FAILED) else None:
         fatal = _fatal_failure(job)
-        return f"Failed{after}: {describe(fatal) if fatal else failed.reason}"
+        return f"Failed{after}: {headline(fatal) if fatal else failed.reason}"
     ready = f", {status.ready} ready" if status.ready else ""
-    return f"is {status.state}{ready}{f': {findings[0].reason}' if findings else ''}"
+    reason = next((f": {f.reason}" for f in findings if blocks(f.reason)), "")
+    return f"is {status.state}{ready}{reason}"
 
 
 def _row(job: Job, pod: Pod, output: LastOutput | None, event: PodEvent | None) -> ReplicaRow:

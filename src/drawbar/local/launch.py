@@ -69,7 +69,7 @@ class Launcher:
         variables = {**self._defaults(own), **own, "PWD": str(folder)}
         variables["PATH"] = os.pathsep.join(filter(None, search))
         program = shutil.which(
-            folder / argv[0] if "/" in argv[0] else argv[0], path=variables["PATH"]
+            str(folder / argv[0]) if "/" in argv[0] else argv[0], path=variables["PATH"]
         )
         if verify and (fault := self._fault(words[0], argv, program, folder, paths)):
             raise Unrunnable(f"{fault}, or {skip or 'replace the command with -- COMMAND'}")

@@ -37,7 +37,8 @@ class Terminal:
         self._colours: dict[str, str] = {}
         self._coloured = {fd: has_colour(fd) for fd in (_STDOUT, _STDERR)}
         self._encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        self._writing: int | None = None
+        self._is_impatient = False
+        self._abandoned: set[int] = set()
 
     def prefix(self, replica: str, label: str) -> str:
         text = f"{printable(label):<{self.width}} | "
@@ -55,26 +56,22 @@ class Terminal:
 
     def write(self, text: str, descriptor: int = _STDOUT) -> None:
         data = memoryview(text.encode(self._encoding, "backslashreplace"))
-        self._writing = descriptor
         try:
-            while data:
-                try:
-                    data = data[os.write(descriptor, data) :]
-                except BlockingIOError:
-                    select.select([], [descriptor], [], 1)
+            while data and descriptor not in self._abandoned:
+                # Never more than is sure to fit: a blocked write would not hear of a signal.
+                if select.select([], [descriptor], [], 1)[1]:
+                    with contextlib.suppress(BlockingIOError):
+                        data = data[os.write(descriptor, data[: select.PIPE_BUF]) :]
+                elif self._is_impatient:
+                    self._abandoned.add(descriptor)
         except BrokenPipeError:
             self.is_closed |= descriptor == _STDOUT
         except OSError:
             return  # a terminal that hung up, or a full disk; the log files still get it all
-        finally:
-            self._writing = None
 
-    def unblock(self) -> None:
-        """For a signal handler: give up on a reader that has stopped reading, such as a pager."""
-        if self._writing and not select.select([], [self._writing], [], 0.5)[1]:
-            nowhere = os.open(os.devnull, os.O_WRONLY)
-            os.dup2(nowhere, self._writing)
-            os.close(nowhere)
+    def lose_patience(self) -> None:
+        """From now on, give up on a reader that has stopped reading, such as a pager."""
+        self._is_impatient = True
 
 
 class Log:

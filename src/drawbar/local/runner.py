@@ -20,6 +20,7 @@ from drawbar.jobs.pods import Pod
 from drawbar.jobs.site import Loopback, Site
 from drawbar.jobs.text import counted
 from drawbar.local import machine
+from drawbar.local.advice import news
 from drawbar.local.folders import log_folder, scratch_folder
 from drawbar.local.interpreter import find_python
 from drawbar.local.launch import Host
@@ -56,7 +57,7 @@ def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
     gpus = machine.share_gpus(asked, present)
     with contextlib.ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
-        signals = stack.enter_context(stop_signals(selector, terminal.unblock))
+        signals = stack.enter_context(stop_signals(selector, terminal.lose_patience))
         ports = stack.enter_context(machine.free_ports(job.size))
         host = Host(
             options=options,
@@ -182,11 +183,9 @@ class _Run:
             self._output = Output(max((log.last_time for log in logs), default=0.0), now)
             observed = structs.replace(observed, output=self._output)
             planned = plan(self.job, observed, now, self._site)
+        for message in news(self.job.status, planned.status):
+            self._terminal.note(message)
         self.job = structs.replace(self.job, status=planned.status)
-        if not planned.status.is_finished:  # the report tells of the end
-            for event in planned.events:
-                if event.warning:
-                    self._terminal.note(event.message)
         for action in planned.actions:
             self._node.carry_out(action, now)
         return planned
