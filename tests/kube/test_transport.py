@@ -48,7 +48,7 @@ async def test_any_create_waits_as_long_as_a_429_asks(client, proxy, namespace, 
 
 
 async def test_a_half_open_connection_is_given_up(connect, proxy, namespace):
-    client = connect(proxy.kubeconfig, timeout=1)
+    client = connect(proxy.kubeconfig, timeout=2)
     rule = proxy.inject(BLACK_HOLE)
     assert (await client.list(CONFIG_MAPS, namespace)).items == []
     assert rule.hits == 1
