@@ -13,6 +13,7 @@ from drawbar.cli.check import check
 from drawbar.cli.convert import convert
 from drawbar.cli.manifests import manifests
 from drawbar.cli.operator import operator
+from drawbar.cli.render import render
 from drawbar.cli.run import run
 
 app = typer.Typer(
@@ -27,6 +28,7 @@ app = typer.Typer(
 # The commands, in the order that help lists them.
 app.command()(run)
 app.command()(check)
+app.command()(render)
 app.command()(convert)
 app.command()(manifests)
 app.command()(operator)

@@ -170,6 +170,9 @@ class _Reader(Struct, frozen=True):
         fields = _DATA_FIELDS[name]
         schema = {**ANY_OBJECT, **record(**_HEAD, **dict.fromkeys(fields, STRINGS))}
         manifest = Mender(self.contents.messages, is_secret=name == "Secret").mend(node, schema)
+        for field in fields:  # a key with nothing after it holds the empty string
+            if isinstance(written := node.get(field).value, dict):
+                manifest[field] = dict.fromkeys(written, "") | manifest[field]
         problems: list[Problem] = []
         clean: Manifest = conform(manifest, schema, "", problems)
         for problem in problems:

@@ -26,6 +26,7 @@ _UNREADABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uf
 _JSON_ESCAPE = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\.", re.IGNORECASE)
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 _USE_STRAIGHT_QUOTES = 'has curly quotes, which YAML takes for letters; retype them as "'
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep; flatten it"
 _USE_SPACES = "has a no-break or other special space; retype it as a plain space"
 
 
@@ -202,7 +203,7 @@ class _Builder:
         self._count += node.count
         self._length += node.length
         if len(self._open) + node.depth > MAX_DEPTH:
-            raise _Unreadable(node.line, f"is nested more than {MAX_DEPTH} levels deep; flatten it")
+            raise _Unreadable(node.line, _TOO_DEEP)
         if self._count > MAX_VALUES or self._length > MAX_FILE_BYTES:
             limits = f"{MAX_VALUES:,} values or {MAX_FILE_BYTES >> 20} MiB"
             message = f"takes the file past {limits}, with aliases expanded; split the file"
@@ -261,6 +262,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     at = min(error.problem_mark.line if error.problem_mark else 0, last)
     began = min(error.context_mark.line if error.context_mark else at, last)
     problem, context = error.problem or "", error.context or ""
+    if "nesting depth" in problem:  # the scanner looks ahead, and may reach its own limit first
+        return at, _TOO_DEEP
     if "quoted scalar" in context:
         if "escape" in problem or "hex" in problem:
             return at, "has a backslash that is no escape; double it, or use 'single quotes'"

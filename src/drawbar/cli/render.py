@@ -1,0 +1,17 @@
+"""`drawbar render`: the objects that the operator would make for a job."""
+
+from drawbar.cli.flags import File, ObjectFormat, Output
+
+
+def render(file: File, output: Output = ObjectFormat.yaml) -> None:
+    """Print the pods, Services and other objects that a job would get.
+
+    They are those of a first attempt, under an operator with its default flags.
+    """
+    from drawbar.cli.inputs import load_valid
+    from drawbar.cli.printing import print_objects
+    from drawbar.jobs.site import Site
+    from drawbar.plan.lifecycle import first_objects
+
+    jobs = load_valid(file).contents.jobs
+    print_objects((each for found in jobs for each in first_objects(found.job, Site())), output)
