@@ -4,4 +4,5 @@ pytest_plugins = [
     "tests.support.apiserver",
     "tests.support.fault_proxy",
     "tests.support.cluster.fixtures",
+    "tests.support.cluster.installed",
 ]

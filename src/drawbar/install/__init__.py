@@ -1,0 +1,1 @@
+"""Private. The objects that install Drawbar in a cluster. `deploy/` is generated from them."""

@@ -1,0 +1,27 @@
+"""What the person installing has chosen, and the names that every install shares."""
+
+from msgspec import Struct
+
+from drawbar.frameworks.base import Framework
+from drawbar.jobs.kind import Manifest
+
+NAME = "drawbar"
+OWN_NAMESPACE = "drawbar-system"
+LABELS = {"app.kubernetes.io/name": NAME}
+
+
+class Install(Struct, frozen=True, kw_only=True):
+    image: str
+    frameworks: tuple[Framework, ...]
+    namespace: str = OWN_NAMESPACE
+    is_namespaced: bool = False  # serves, and has rights in, only its own namespace
+    flags: tuple[str, ...] = ()  # for the operator, after those that the install sets
+    gang_scheduler: str = ""  # as `flags` name it
+    pull_secrets: tuple[str, ...] = ()
+
+
+def head(api_version: str, kind: str, name: str, namespace: str | None = None) -> Manifest:
+    """The start of any installed object."""
+    place = {"namespace": namespace} if namespace else {}
+    metadata = {"name": name, **place, "labels": dict(LABELS)}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}

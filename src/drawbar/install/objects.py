@@ -1,0 +1,29 @@
+"""The three parts of an install, each in the order in which it must be applied."""
+
+from collections.abc import Iterable
+
+from drawbar.frameworks.base import Framework
+from drawbar.install import rbac, workload
+from drawbar.install.choices import Install, head
+from drawbar.jobs.crds import crd
+from drawbar.jobs.kind import Manifest
+
+
+def definitions(frameworks: Iterable[Framework]) -> list[Manifest]:
+    return [crd(framework.kind) for framework in frameworks]
+
+
+def namespace(name: str) -> Manifest:
+    manifest = head("v1", "Namespace", name)
+    manifest["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "restricted"
+    return manifest
+
+
+def operator(install: Install) -> list[Manifest]:
+    """Everything that can be deleted without deleting a job."""
+    return [
+        *rbac.operator_access(install),
+        *rbac.user_roles(install),
+        workload.metrics_service(install),
+        workload.deployment(install),
+    ]

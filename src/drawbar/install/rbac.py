@@ -1,0 +1,103 @@
+"""Who may do what: the operator's own rights, and the roles that give people access to jobs.
+
+A role's rules are those it always has, then each served kind's, then the gang scheduler's, with
+no rule twice. The Helm chart puts them together in the same way.
+"""
+
+from collections.abc import Iterator
+
+from drawbar.frameworks.base import Framework
+from drawbar.install.choices import NAME, Install, head
+from drawbar.jobs.kind import Kind, Manifest
+
+_RBAC = "rbac.authorization.k8s.io"
+_READ = ("get", "list", "watch")
+_OWN = (*_READ, "create", "patch", "delete")
+_EDIT = (*_READ, "create", "update", "patch", "delete", "deletecollection")
+
+
+def _rule(group: str, resource: str, *verbs: str) -> Manifest:
+    return {"apiGroups": [group], "resources": [resource], "verbs": list(verbs)}
+
+
+_FOR_COMPANION = {
+    "ConfigMap": [_rule("", "configmaps", *_OWN)],
+    "HorizontalPodAutoscaler": [_rule("autoscaling", "horizontalpodautoscalers", *_OWN)],
+    # A job's Role lets one of its pods run commands in the others, and Kubernetes lets nobody
+    # grant a right that they lack. `get` is the same right, asked for over a WebSocket.
+    "Role": [_rule(_RBAC, "roles", *_OWN), _rule("", "pods/exec", "create", "get")],
+    "RoleBinding": [_rule(_RBAC, "rolebindings", *_OWN)],
+    "ServiceAccount": [_rule("", "serviceaccounts", *_OWN)],
+}
+
+
+def operator_rules(install: Install) -> list[Manifest]:
+    rules = [
+        _rule("", "pods", *_OWN),
+        _rule("", "pods/log", "get"),  # for the stall time-out
+        _rule("", "services", *_OWN),
+        _rule("networking.k8s.io", "networkpolicies", *_OWN),
+        _rule("", "events", "create", "list"),
+        _rule("", "resourcequotas", *_READ),
+        # For the labels that turn a mesh on. In a Role, this reaches only the Role's namespace.
+        _rule("", "namespaces", *(("get",) if install.is_namespaced else _READ)),
+    ]
+    for framework in install.frameworks:
+        rules += _to_serve(framework)
+    if install.gang_scheduler:
+        is_volcano = install.gang_scheduler.lower() == "volcano"
+        group = "scheduling.volcano.sh" if is_volcano else "scheduling.x-k8s.io"
+        rules.append(_rule(group, "podgroups", *_OWN))
+        if not install.is_namespaced:
+            rules.append(_rule("scheduling.k8s.io", "priorityclasses", *_READ))
+    return [rule for index, rule in enumerate(rules) if rule not in rules[:index]]
+
+
+def _to_serve(framework: Framework) -> Iterator[Manifest]:
+    kind = framework.kind
+    yield _rule(kind.group, kind.plural, *_READ, "delete")  # when its time to live is over
+    yield _rule(kind.group, f"{kind.plural}/status", "patch")
+    # Some clusters ask for this of whoever sets `blockOwnerDeletion` on a child.
+    yield _rule(kind.group, f"{kind.plural}/finalizers", "update")
+    for companion in framework.companion_kinds:
+        yield from _FOR_COMPANION[companion]
+
+
+def operator_access(install: Install) -> Iterator[Manifest]:
+    role = _role(install, f"{NAME}-operator", operator_rules(install))
+    name, place = role["metadata"]["name"], role["metadata"].get("namespace")
+    yield head("v1", "ServiceAccount", NAME, install.namespace)
+    yield role
+    yield {
+        **head(f"{_RBAC}/v1", f"{role['kind']}Binding", name, place),
+        "roleRef": {"apiGroup": _RBAC, "kind": role["kind"], "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": install.namespace}],
+    }
+
+
+def user_roles(install: Install) -> Iterator[Manifest]:
+    """Cluster-wide, these join Kubernetes' roles of the same level and Kubeflow profiles'."""
+    for level in ("admin", "edit", "view"):
+        kinds = (framework.kind for framework in install.frameworks)
+        rules = [rule for kind in kinds for rule in _to_use(kind, may_write=level != "view")]
+        role = _role(install, f"{NAME}-{level}", rules)
+        if not install.is_namespaced:
+            role["metadata"]["labels"] |= {
+                f"{_RBAC}/aggregate-to-{level}": "true",
+                f"rbac.authorization.kubeflow.org/aggregate-to-kubeflow-{level}": "true",
+            }
+        yield role
+
+
+def _to_use(kind: Kind, *, may_write: bool) -> Iterator[Manifest]:
+    yield _rule(kind.group, kind.plural, *(_EDIT if may_write else _READ))
+    yield _rule(kind.group, f"{kind.plural}/status", "get")
+    if kind.scalable:
+        verbs = ("get", "update", "patch") if may_write else ("get",)
+        yield _rule(kind.group, f"{kind.plural}/scale", *verbs)
+
+
+def _role(install: Install, name: str, rules: list[Manifest]) -> Manifest:
+    if install.is_namespaced:
+        return {**head(f"{_RBAC}/v1", "Role", name, install.namespace), "rules": rules}
+    return {**head(f"{_RBAC}/v1", "ClusterRole", name), "rules": rules}
