@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint format
+.PHONY: demo test quick lint format generate
 
 ## Train a small model on three processes, here.
 demo: .venv/.demo
@@ -24,6 +24,10 @@ lint: .venv/.dev
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+## Refresh deploy/ after a change to the CRDs, the kinds or the install.
+generate: .venv/.dev
+	$(BIN)/python scripts/generate_deploy.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Drawbar needs Python 3.11 or later: try make PYTHON=python3.11")'
