@@ -23,14 +23,19 @@ def call(*command, cwd):
     return result.stdout
 
 
-def pip(folder, *arguments):
-    python = folder / "env/bin/python"
-    call(sys.executable, "-m", "pip", "--python", python, *arguments, cwd=folder)
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One new environment for both tests, so that the dependencies are fetched once."""
+    folder = tmp_path_factory.mktemp("installed")
+    call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=folder)
+    return folder
 
 
 def install_and_run(folder, requirement):
-    call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=folder)
-    pip(folder, "install", "--no-compile", requirement)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "env/bin/python"]
+    if (folder / "env/bin/drawbar").exists():
+        call(*pip, "uninstall", "--yes", "drawbar", cwd=folder)
+    call(*pip, "install", "--no-compile", requirement, cwd=folder)
     command = ["python", "-c", "import drawbar; print(drawbar.__file__)"]
     (folder / "job.json").write_text(json.dumps(job(command, command)))
     output = call(folder / "env/bin/drawbar", "run", "job.json", cwd=folder)
@@ -39,13 +44,13 @@ def install_and_run(folder, requirement):
     assert "Succeeded" in output.splitlines()[-1]
 
 
-def test_a_built_wheel_runs_a_job(tmp_path):
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("drawbar-*-py3-none-any.whl")
-    install_and_run(tmp_path, wheel)
+def test_a_built_wheel_runs_a_job(folder):
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=folder)
+    (wheel,) = folder.glob("drawbar-*-py3-none-any.whl")
+    install_and_run(folder, wheel)
 
 
-def test_an_install_from_git_runs_a_job(tmp_path):
+def test_an_install_from_git_runs_a_job(folder):
     if not (ROOT / ".git").exists():
         unavailable("this is not a Git checkout")
-    install_and_run(tmp_path, f"git+{ROOT.as_uri()}")
+    install_and_run(folder, f"git+{ROOT.as_uri()}")

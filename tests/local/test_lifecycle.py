@@ -4,7 +4,6 @@ import pytest
 
 from tests.local.project import container, job, role, said
 
-COUNT = "echo x >> starts-$RANK; n=$(wc -l < starts-$RANK); "
 FOREVER = "exec sleep 300"
 
 
@@ -58,7 +57,7 @@ def test_a_lone_replica_restarts_in_place_with_its_empty_dir(project):
 
 
 def test_backoff_limit_allows_that_many_retries(project):
-    master = role(COUNT + "exit 5", restart="OnFailure")
+    master = role("echo x >> starts-$RANK; exit 5", restart="OnFailure")
     result = project.run(job(master, runPolicy={"backoffLimit": 1}), status=1)
     assert (project.root / "starts-0").read_text() == "x\nx\n"
     assert "exited with code 5" in result.stdout.splitlines()[-1]
@@ -95,7 +94,9 @@ def test_workers_wait_at_the_gate_for_a_slow_lead(project):
 def test_a_command_that_cannot_start_is_a_start_error(project):
     (project.root / "train").write_text("#!/no/such/interpreter\n")
     (project.root / "train").chmod(0o755)
-    assert "code 128 (CannotStart)" in project.run(job(["./train"]), status=1).stdout
+    output = project.run(job(["./train"]), status=1).stdout
+    assert "exec ./train: No such file or directory; check its #! line" in output
+    assert "exited with code 128" in output.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

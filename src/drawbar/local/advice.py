@@ -29,7 +29,7 @@ _NO_MODULE = re.compile(r"No module named '?([\w.]+)")
 _NO_PATH = re.compile(
     r"No such file or directory|can't cd to|cannot open|: not found|Permission denied"
 )
-_TOP_FOLDER = re.compile(r"(?<![\w./~-])/[\w.-]+")
+_TOP_FOLDER = re.compile(r"(?<![\w./~-])/[\w.-]{1,60}(?![\w.-])")
 
 
 def news(before: Status, after: Status) -> Iterator[str]:

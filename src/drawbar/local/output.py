@@ -111,7 +111,6 @@ class Log:
 
     def feed(self, data: bytes) -> None:
         self._keep(data)
-        self.last_time = time.time()
         self._tail = (self._tail + data)[-MAX_OUTPUT_BYTES:]
         text = self._decoder.decode(data)
         if self._was_flushed:
@@ -119,6 +118,7 @@ class Log:
         self._was_flushed = False
         *lines, rest = (self._unfinished + text).split("\n")
         self._terminal.show(self._prefix, [visible(line) for line in lines])
+        self.last_time = time.time()  # only now, so that a slow reader does not look like a stall
         self._unfinished = rest[rest.rstrip("\r").rfind("\r") + 1 :]
         if lines or self.due is None:
             self.due = self.last_time + _PATIENCE_SECONDS if rest else None

@@ -1,6 +1,7 @@
 """The runner's end of a container's processes, each lot under a keeper (`keeper.py`)."""
 
 import contextlib
+import errno
 import marshal
 import os
 import selectors
@@ -47,6 +48,7 @@ class Process:
         self._selector = selector
         self._on_output = on_output
         self._leader = 0
+        self._name = launch.argv[0]
         self._unread = b""
         self._is_stopping = False
         self._output, sink = os.pipe()
@@ -119,7 +121,7 @@ class Process:
                     code, when = rest.split()
                     self.exit = Exit(int(code), float(when))
                 case ["error", message]:
-                    self.exit = Exit(START_ERROR, time.time(), message)
+                    self.exit = Exit(START_ERROR, time.time(), _explained(self._name, message))
         if not data:
             self._release()
         return True
@@ -135,3 +137,8 @@ class Process:
         self._socket.close()
         self._keeper.wait()
         self.is_gone = True
+
+
+def _explained(name: str, message: str) -> str:
+    is_about_shebang = message in (os.strerror(errno.ENOENT), os.strerror(errno.ENOEXEC))
+    return f"exec {name}: {message}" + ("; check its #! line" if is_about_shebang else "")
