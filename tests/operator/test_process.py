@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -61,7 +62,7 @@ def test_sigterm_writes_what_was_held_and_exits_cleanly(user, operator):
     assert operator.records()[-1]["message"] == "stopped"
 
 
-def test_one_namespace_with_few_rights_and_a_missing_crd(lone_user):
+def test_one_namespace_is_served_with_few_rights(lone_user):
     user, server = lone_user, lone_user.server
     resources = "pytorchjobs,pytorchjobs/status,pods,services,events,resourcequotas"
     user.kubectl("create", "role", "operator", "--verb=*", f"--resource={resources}")
@@ -80,6 +81,32 @@ def test_one_namespace_with_few_rights_and_a_missing_crd(lone_user):
         warnings = [r["message"] for r in operator.records() if r["level"] == "warning"]
         for subject in ("mxjobs", "networkpolicies", "service mesh"):
             assert len([line for line in warnings if subject in line]) == 1, warnings
+
+
+def test_nothing_is_judged_while_pods_cannot_be_watched(lone_user):
+    user, server = lone_user, lone_user.server
+    account = f"--serviceaccount={user.namespace}:default"
+
+    def grant(name, verbs, resources):
+        user.kubectl("create", "role", name, f"--verb={verbs}", f"--resource={resources}")
+        user.kubectl("create", "rolebinding", name, f"--role={name}", account)
+
+    grant("jobs", "*", "pytorchjobs,pytorchjobs/status,services")
+    grant("pods", "list,create", "pods")
+    token = {"token": server.token_for(user.namespace)}
+    kubeconfig = server.write_kubeconfig(server.folder / "no-watch", user=token)
+    operator = Operator(server, "-n", user.namespace, kubeconfig=kubeconfig)
+    try:
+        operator.start(wait=False)
+        eventually(lambda: 'cannot watch resource "pods"' in operator.probe("/readyz")[1], 60)
+        assert (operator.probe("/readyz")[0], operator.probe("/healthz")[0]) == (503, 200)
+        user.apply(pytorch(workers=0))
+        time.sleep(0.5)
+        assert user.status() == {}
+        grant("watch", "watch", "pods")
+        user.wait_for_pods(MASTER)
+    finally:
+        operator.kill()
 
 
 def test_gang_scheduling_waits_for_its_crd_and_then_for_admission(lone_user):

@@ -36,6 +36,7 @@ _WORKERS = 128
 _REST_FACTOR = 4
 _LONGEST_REST_SECONDS = 2.0
 _OPTIONAL_WATCH_SECONDS = 15.0
+_BLIND_PAUSE_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 8.0  # inside a pod's usual grace period
 
 log = logging.getLogger(__name__)
@@ -83,9 +84,9 @@ class Controller:
         ]
 
     def why_not_ready(self) -> str | None:
-        if self._is_serving:
-            return None
-        return str(self._children.caches["Pod"].error or "not serving yet")
+        if error := self._children.caches["Pod"].error:
+            return str(error)
+        return None if self._is_serving else "not serving yet"
 
     async def run(self) -> None:
         """Serve until cancelled. Passes in hand then end, and what is held is written."""
@@ -170,6 +171,10 @@ class Controller:
     async def _visit(self, key: JobKey) -> None:
         if not (stored := self._jobs.get(key)):
             self.queue.forget(key)
+            return
+        if self._children.caches["Pod"].error:
+            # A time-out judged on pods that we no longer follow could end a healthy job.
+            self.queue.add_after(key, _BLIND_PAUSE_SECONDS)
             return
         if not (desk := self._desks.get(key)):
             desk = self._desks[key] = self._new_desk()
