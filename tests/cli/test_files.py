@@ -114,6 +114,7 @@ def test_a_key_cannot_drive_the_terminal(file):
         ({f"{TRAINER}.volumeMounts": [{"name": "d", "mountPath": "/d"}]}, "has no volume 'd'"),
         ({f"{TRAINER}.resources.requests": {"nvidia.com/gpu": 1}}, "needs an equal limit"),
         ({GPUS: {"cpu": "500m"}, f"{TRAINER}.resources.requests.cpu": 1}, "above the limit"),
+        ({f"{TRAINER}.image": "<your image>"}, "write REGISTRY/NAME:TAG"),
         ({GPUS: {"gpu": 1}}, "name the vendor"),
         ({GPUS: {"nvidia.com/gpu": 8}}, "/dev/shm"),
         ({f"{POD}.restartPolicy": "Never"}, "overridden by the role's policy, OnFailure"),
@@ -181,6 +182,25 @@ def test_convert_passes_other_objects_on_but_never_a_secret():
     assert config == yaml.safe_load(CONFIG)
     assert "1 Secret left out" in result.stderr
     assert "hunter2" not in result.output
+
+
+def test_convert_quotes_text_that_would_read_back_otherwise():
+    args = [
+        "y",
+        "1e-3",
+        "0o7",
+        "\u201chi\u201d",
+        "a\u00a0",
+        "<<",
+        "two\nlines",
+        "\x1b[2J",
+        "\u202e",
+    ]
+    for word in args:
+        text = drawbar("convert", "-", input=json.dumps(pytorch({COMMAND: [word]}))).stdout
+        assert text.replace("\n", "").replace("\u00a0", "").isprintable()
+        contents = read(text)
+        assert (contents.messages, contents.objects) == ([], [pytorch({COMMAND: [word]})])
 
 
 def test_render_prints_the_job_s_objects():

@@ -100,6 +100,8 @@ ERRORS = {
     "too far in": (with_trainer("volumes: []"), 16, "belongs further out"),
     "curly quotes": (PYTORCH.replace("trainer:1", "\u201ctrainer:1\u201d"), 14, "curly"),
     "no-break space": (PYTORCH.replace("  name: mnist", "\u00a0 name: mnist"), 4, "no-break"),
+    "no-break space after a key": (PYTORCH.replace(": ", ":\u00a0", 1), 1, "no-break"),
+    "comment in json": ('{\n// the job\n"kind": "MXJob"\n}', 2, "comment"),
     "open quote": (PYTORCH.replace("trainer:1", '"trainer:1'), 14, "never closed"),
     "placeholder": (PYTORCH.replace("trainer:1", "{{ .Values.image }}"), 14, "placeholder"),
     "latin-1": (with_trainer("# caf\u00e9").encode("latin-1"), 16, "save the file as UTF-8"),

@@ -10,6 +10,7 @@ from drawbar.cli.errors import stop
 from drawbar.cli.flags import ObjectFormat, Output
 
 _IMAGE = re.compile(r"(?!.*://)[\w\[][\w.:/@\[\]-]*\w", re.ASCII)
+_SECRET = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 _NO_IMAGE = (
     "--image is needed, as no image of the operator is published. Build one from Drawbar's source "
     "(`docker build -t IMAGE . && docker push IMAGE`), then pass `--image IMAGE`. To try Drawbar "
@@ -80,6 +81,9 @@ def manifests(
         stop(_NO_IMAGE)
     if not _IMAGE.fullmatch(image):
         stop(f"--image: got {image!r}; write an image's name, such as registry.example/drawbar:1")
+    for name in image_pull_secret or ():
+        if not _SECRET.fullmatch(name):
+            stop(f"--image-pull-secret: got {name!r}; write the name of one Secret")
     if namespaced and namespace is None:
         stop("--namespaced needs --namespace, to name the one namespace to serve")
     try:

@@ -14,6 +14,7 @@ from drawbar.jobs.traps import trainer_path
 _TORCHRUN = re.compile(r"\btorchrun\b|torch\.distributed\.(?:run|launch)\b")
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?")
 _PLAIN_PYTHON = re.compile(r"(?:^|[\s/])python[0-9.]* (?:-u )?[^\s-]\S*\.py\b")
+_MPI_PROCESSES = re.compile(r"\bmpi(?:run|exec)\b(?:(?!python).)*?\s(--?np?)[ =]([0-9]{1,9})\b")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -132,7 +133,7 @@ def _mxnet(job: Job) -> Iterator[Problem]:
 
 def _mpi(job: Job) -> Iterator[Problem]:
     launcher = job.role("Launcher")
-    asked = re.search(r"\bmpi(?:run|exec)\b.*?\s(--?np?)[ =]([0-9]{1,9})\b", launcher.command_line)
+    asked = _MPI_PROCESSES.search(launcher.command_line)
     if not asked or not job.count("Worker") or "oversubscribe" in launcher.command_line.lower():
         return
     # A Launcher with a GPU computes too.

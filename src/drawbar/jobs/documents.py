@@ -270,9 +270,12 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
         return began, "has a quote that is never closed; close it with the same straight quote"
     if re.match(r"[ -]*\t", lines[at]):
         return at, "is indented with a tab; YAML takes only spaces there"
-    for number in (at, began):
+    for number in (at, max(at - 1, 0), began):
         if re.match(f"[ -]*[{_ODD_SPACES}]|[^#]*:[{_ODD_SPACES}]", lines[number]):
             return number, _USE_SPACES
+    for number in (at, max(at - 1, 0)):
+        if lines[number].lstrip().startswith(("//", "/*")):
+            return number, "has a comment that neither JSON nor YAML takes; remove it, or use #"
     if lines[at].startswith("```"):
         return at, "has a Markdown code fence; remove the line"
     if lines[began].startswith(("<<<<<<<", "=======", ">>>>>>>")):

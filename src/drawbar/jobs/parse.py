@@ -234,7 +234,9 @@ def _role(
 
 
 def _is_explained(path: str, explained: set[str]) -> bool:
-    return any(f"{path}.".startswith(f"{other}.") or other == f"{path}[0]" for other in explained)
+    """Whether the field, one above it or its first item is known to be faulty."""
+    above = (path[: dot.start()] for dot in re.finditer(r"\.", path))
+    return not explained.isdisjoint((path, f"{path}[0]", *above))
 
 
 def _check_containers(pod: Manifest, path: str, problems: list[Problem]) -> None:

@@ -10,6 +10,7 @@ from drawbar.jobs.resources import parse_quantity
 from drawbar.jobs.schema import child_path, closest, shown
 
 _LONG_DASH_FLAG = re.compile("(?:^|\\s)([\u2013\u2014]-?[a-z][\\w-]*)")
+_IMAGE = re.compile(r"(?!.*://)[\w.:/@+\[\]-]+", re.ASCII)
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
 
 
@@ -26,6 +27,9 @@ def refusals(job: Job) -> Iterator[Problem]:
         yield from _label_faults(labels, f"{role.path}.template.metadata.labels")
         volumes = {volume["name"] for volume in role.pod_spec.get("volumes", ())}
         for container, path in _containers(role):
+            if not _IMAGE.fullmatch(container["image"]):
+                remedy = "write REGISTRY/NAME:TAG, with no spaces, scheme or placeholders"
+                yield Problem(f"{path}.image", f"got {shown(container['image'])}; {remedy}")
             yield from _resource_faults(container.get("resources", {}), f"{path}.resources")
             for index, mount in enumerate(container.get("volumeMounts", ())):
                 if mount["name"] not in volumes:
