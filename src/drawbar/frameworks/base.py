@@ -12,6 +12,7 @@ from drawbar.jobs.pods import Pod
 from drawbar.jobs.site import Site
 
 _MAX_NAME = 63  # of a Service, a host name and a label's value
+_MAX_VARIABLE = 131_000  # just under MAX_ARG_STRLEN
 
 
 class Rules(Struct, frozen=True, kw_only=True):
@@ -110,6 +111,17 @@ class Framework:
             keys.REPLICA_TYPE: replica.role.lower(),
             keys.REPLICA_INDEX: str(replica.number),
         }
+
+    def size_problems(self, job: Job) -> Iterable[Problem]:
+        """A variable that lists every replica can outgrow what Linux lets a process start with."""
+        last = Replica(job.roles[-1].name, job.roles[-1].replicas - 1)
+        for variable in self.variables(job, last, Peers(self, job, Site())):
+            if (size := len(str(variable.value))) > _MAX_VARIABLE:
+                yield Problem(
+                    f"spec.{self.kind.replica_field}",
+                    f"has {job.size} replicas, which makes {variable.name} {size} bytes long "
+                    f"where {_MAX_VARIABLE} are allowed; use fewer, or a shorter job name",
+                )
 
     def name_problems(self, job: Job) -> Iterable[Problem]:
         last = (Replica(role.name, role.replicas - 1) for role in job.roles)

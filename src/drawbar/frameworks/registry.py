@@ -26,4 +26,5 @@ def read_job(manifest: Manifest) -> Job:
     job = parse_job(framework.kind, manifest)
     if job.problems:
         return job
-    return structs.replace(job, problems=(*framework.name_problems(job), *framework.problems(job)))
+    problems = (*framework.name_problems(job), *framework.problems(job))
+    return structs.replace(job, problems=problems or tuple(framework.size_problems(job)))

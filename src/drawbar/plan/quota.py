@@ -30,11 +30,11 @@ def give_back(draft: Draft) -> None:
     wait = draft.memory.quota_wait
     if not (wait or draft.refusals):
         return
-    if draft.memory.running_time or _has_enough(draft):
+    lacking = () if draft.memory.running_time else _lacking(draft)
+    if not lacking:
         draft.remember(quota_wait=None)
-        return
     for refusal in draft.refusals:
-        exceeded = exceeded_quota(refusal) if refusal.kind in ("Pod", "Service") else None
+        exceeded = exceeded_quota(refusal) if refusal.kind in lacking else None
         if exceeded and draft.memory.attempt_time:
             name, asked = exceeded
             # A LimitRange may add what the template leaves out, which only the refusal shows.
@@ -77,9 +77,17 @@ def must_wait(draft: Draft) -> bool:
     return bool(short)
 
 
-def _has_enough(draft: Draft) -> bool:
-    have = [replica.role for replica in draft.current if not lacks_service(draft, replica)]
-    return all(have.count(role) >= draft.needed(role) for role in draft.roles)
+def _lacking(draft: Draft) -> tuple[str, ...]:
+    """The kinds of object that the job has too few of to run."""
+    have = {
+        "Pod": [replica.role for replica in draft.current],
+        "Service": [replica.role for replica in draft.names if not lacks_service(draft, replica)],
+    }
+    return tuple(
+        kind
+        for kind, roles in have.items()
+        if any(roles.count(role) < draft.needed(role) for role in draft.roles)
+    )
 
 
 def _demand(draft: Draft) -> Amounts:

@@ -1,0 +1,67 @@
+import pytest
+
+from drawbar.findings.last_words import recognise, telling_line
+from drawbar.findings.reasons import Reason
+
+TORCHRUN_ENDING = """\
+torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
+============================================================
+train.py FAILED
+  traceback : To enable traceback see: the elastic errors page
+============================================================
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB", "GPUOutOfMemory"),
+        (
+            "Bus error. This might be caused by insufficient shared memory (shm).",
+            "SharedMemoryFull",
+        ),
+        (
+            "NCCL WARN Error while creating shared memory segment /dev/shm/nccl-x",
+            "SharedMemoryFull",
+        ),
+        ("DistNetworkError: failed to listen. name: EADDRINUSE", "AddressInUse"),
+        ("ModuleNotFoundError: No module named 'timm'", "ModuleMissing"),
+        ("sh: 1: torchrun: not found", "CommandMissing"),
+        ('exec: "python": executable file not found in $PATH', "CommandMissing"),
+        ("python: can't open file '/app/train.py': [Errno 2]", "CommandMissing"),
+        ("Watchdog caught collective operation timeout: WorkNCCL(SeqNum=4)", "PeerTimeout"),
+        ("[gloo/unbound_buffer.cc:78] Timed out waiting 30000ms for recv operation", "PeerTimeout"),
+        ("[gloo/pair.cc:537] Read error [10.0.0.4]:913: Connection reset by peer", "PeerLost"),
+        ("ncclRemoteError: A call failed possibly due to a network error", "PeerLost"),
+    ],
+)
+def test_well_known_last_words(line, reason):
+    assert recognise(f"step 9\n{line}\n{TORCHRUN_ENDING}") == (Reason[reason], line)
+
+
+@pytest.mark.parametrize(
+    "line", ["ConnectionResetError: [Errno 104] Connection reset by peer", "loss 0.3", ""]
+)
+def test_other_words_are_not_taken_for_them(line):
+    assert recognise(line) is None
+
+
+def test_a_cause_outranks_the_lost_connection_that_follows():
+    output = "CUDA error: out of memory\n[c10d] recv failed: Connection reset by peer"
+    assert recognise(output)[0] is Reason.GPUOutOfMemory
+
+
+@pytest.mark.parametrize(
+    ("output", "line"),
+    [
+        (f"[rank1]: KeyError: 'label'\n{TORCHRUN_ENDING}", "[rank1]: KeyError: 'label'"),
+        ("one\ntwo\n---\n", "two"),
+        ("", ""),
+    ],
+)
+def test_the_telling_line(output, line):
+    assert telling_line(output) == line
+
+
+def test_no_reason_is_an_alias_of_another():
+    assert len(Reason) == len(Reason.__members__)

@@ -1,0 +1,335 @@
+"""The inputs of the pure `plan`, held in memory, with a clock that the test moves.
+
+Pods are JSON as a kubelet reports it, times to the second included. Nothing happens by itself:
+the test says what each pod does, and `settle` lets the lifecycle answer.
+"""
+
+import copy
+import itertools
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import structs
+
+from drawbar.frameworks.registry import read_job
+from drawbar.jobs.observed import Child, Observed, Refusal
+from drawbar.jobs.pods import Pod
+from drawbar.jobs.site import Site
+from drawbar.jobs.status import Status
+from drawbar.plan.actions import Create, Delete, DeleteJob, OpenGate, StopPod, Update
+from drawbar.plan.lifecycle import plan
+from tests.support.jobs import env_of
+
+EPOCH = 1_800_000_000.0
+GATE = "drawbar-gate"
+PEER_LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer [10.0.0.7]:41"
+
+
+def written(seconds):
+    return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class World:
+    """Pods are named without the job's name: `worker-0`. `facts` are other fields of `Observed`."""
+
+    def __init__(self, manifest, site=None, **facts):
+        self.manifest = copy.deepcopy(manifest)
+        self.job = read_job(self.manifest)
+        self.status = self.job.status
+        self.site = site or Site()
+        self.facts = facts
+        self.now = EPOCH
+        self.objects = {}  # by kind and name
+        self.refuse = lambda manifest: None  # may answer a create with a code, reason and message
+        self.refusals = []
+        self.events = []
+        self.actions = []
+        self.plan = None
+        self.is_deleted = False
+        self._numbers = itertools.count(1)
+
+    # The lifecycle.
+
+    def observe(self):
+        pods, children = {}, {}
+        for (kind, name), stored in self.objects.items():
+            if kind == "Pod":
+                pods[name] = msgspec.convert(stored, Pod)
+            else:
+                children.setdefault(kind, {})[name] = msgspec.convert(stored, Child)
+        return Observed(pods=pods, children=children, refusals=tuple(self.refusals), **self.facts)
+
+    def think(self, observed=None):
+        job = structs.replace(self.job, status=self.status)
+        return plan(job, observed or self.observe(), self.now, self.site)
+
+    def store(self, status):
+        if status.attempt != self.status.attempt:
+            self.refusals.clear()
+        self.status = msgspec.json.decode(msgspec.json.encode(status), type=Status)
+
+    def step(self):
+        """One pass. Returns whether it changed anything."""
+        before = self.status, len(self.actions), list(self.refusals)
+        self.plan = self.think()
+        self.store(self.plan.status)
+        self.events += self.plan.events
+        for step in self.plan.steps:
+            if not all([self.carry_out(action) for action in step]):  # noqa: C419
+                break
+        return before != (self.status, len(self.actions), self.refusals)
+
+    def settle(self):
+        for _ in range(80):
+            if self.is_deleted or not self.step():
+                return self
+        raise AssertionError(f"the job does not settle: {self.plan}")
+
+    def wait(self, seconds):
+        """Let time pass. The job gets a pass only when it has asked for one."""
+        self.settle()
+        end = self.now + seconds
+        while not self.is_deleted and self.plan.wake is not None and self.plan.wake <= end:
+            assert self.plan.wake > self.now
+            self.now = self.plan.wake
+            self.settle()
+        self.now = end
+        return self
+
+    def carry_out(self, action):
+        match action:
+            case Create(manifest):
+                if not self._create(manifest):
+                    return False
+            case DeleteJob():
+                self.is_deleted = True
+            case Update(manifest, uid):
+                if stored := self._find(manifest["kind"], manifest["metadata"]["name"], uid):
+                    stored.update(copy.deepcopy(manifest))
+                    stored["metadata"]["uid"] = uid
+            case Delete(kind, name, uid, force):
+                if self._find(kind, name, uid):
+                    self._delete(kind, name, force)
+            case OpenGate(name, uid, annotations):
+                if pod := self._find("Pod", name, uid):
+                    pod["metadata"].setdefault("annotations", {}).update(annotations)
+            case StopPod(name, uid):
+                if pod := self._find("Pod", name, uid):
+                    pod["spec"]["activeDeadlineSeconds"] = 1
+        self.actions.append(action)
+        return True
+
+    def _find(self, kind, name, uid):
+        stored = self.objects.get((kind, name))
+        return stored if stored and stored["metadata"]["uid"] == uid else None
+
+    def _create(self, manifest):
+        key = manifest["kind"], manifest["metadata"]["name"]
+        if key in self.objects:
+            return False
+        if answer := self.refuse(manifest):
+            if (refusal := Refusal(*key, *answer)) not in self.refusals:
+                self.refusals.append(refusal)
+            return False
+        self.refusals = [each for each in self.refusals if (each.kind, each.name) != key]
+        self.objects[key] = stored = msgspec.json.decode(msgspec.json.encode(manifest))
+        stored["metadata"] |= {"uid": f"uid-{next(self._numbers)}"}
+        stored["metadata"]["creationTimestamp"] = written(self.now)
+        stored["status"] = {"phase": "Pending", "conditions": []} if key[0] == "Pod" else {}
+        return True
+
+    def _delete(self, kind, name, force=False):
+        stored = self.objects[kind, name]
+        is_live = kind == "Pod" and stored["status"]["phase"] in ("Pending", "Running")
+        if force or not is_live or not stored["spec"].get("nodeName"):
+            del self.objects[kind, name]
+        else:
+            stored["metadata"].setdefault("deletionTimestamp", written(self.now + 30))
+            stored["metadata"]["deletionGracePeriodSeconds"] = 30
+
+    # What users see and do.
+
+    @property
+    def state(self):
+        return self.status.conditions[-1].type
+
+    @property
+    def conditions(self):
+        return [(condition.type, condition.status) for condition in self.status.conditions]
+
+    @property
+    def reasons(self):
+        return [finding.reason for finding in self.status.findings]
+
+    def finding(self, reason):
+        return next(finding for finding in self.status.findings if finding.reason == reason)
+
+    def names(self, kind="Pod"):
+        prefix = f"{self.job.name}-"
+        return [name.removeprefix(prefix) for each, name in self.objects if each == kind]
+
+    def pod(self, name):
+        return self.objects["Pod", f"{self.job.name}-{name}"]
+
+    def env(self, name, container=0):
+        return env_of(self.pod(name), container)
+
+    def is_gated(self, name):
+        return msgspec.convert(self.pod(name), Pod).is_gated
+
+    def terminating(self):
+        return [name for name in self.names() if "deletionTimestamp" in self.pod(name)["metadata"]]
+
+    def edit(self, change):
+        change(self.manifest["spec"])
+        self.job = read_job(self.manifest)
+        self.refusals.clear()
+        return self
+
+    def suspend(self, value=True):
+        return self.edit(lambda spec: spec["runPolicy"].update(suspend=value))
+
+    def scale(self, replicas, role="Worker"):
+        field = self.job.kind.replica_field
+        return self.edit(lambda spec: spec[field][role].update(replicas=replicas))
+
+    # What the scheduler, the kubelet and others do.
+
+    def run(self):
+        """Start every pod that can start, as the gate lets it, until none is left."""
+        while True:
+            self.settle()
+            pending = [n for n in self.names() if self.pod(n)["status"]["phase"] == "Pending"]
+            free = [n for n in pending if not self.is_gated(n) and n not in self.terminating()]
+            if not free:
+                return self
+            self.start(*free)
+
+    def start(self, *names):
+        for name in names:
+            pod = self._place(name)
+            running = {"running": {"startedAt": written(self.now)}}
+            gated = self.is_gated(name)
+            for c in pod["status"]["initContainerStatuses"]:
+                spec = next(s for s in pod["spec"]["initContainers"] if s["name"] == c["name"])
+                lasts = spec.get("restartPolicy") == "Always" or (gated and c["name"] == GATE)
+                c["state"] = running if lasts else self._ended(0)
+            if not gated:
+                for container in pod["status"]["containerStatuses"]:
+                    container["state"] = running
+            self._sum_up(pod)
+        return self
+
+    def hold(self, name, reason, message=""):
+        """The pod is on a node, and its first container cannot start."""
+        status = self._place(name)["status"]
+        first = (status["initContainerStatuses"] or status["containerStatuses"])[0]
+        first["state"] = {"waiting": {"reason": reason, "message": message}}
+        return self
+
+    def leave_unscheduled(self, name, message):
+        self.set_condition(name, "PodScheduled", "False", reason="Unschedulable", message=message)
+        return self
+
+    def exit(self, name, code=0, output="", *, reason=None, container=None):
+        """A container, by default the first, ends. A restart in place waits for `restart`."""
+        pod = self._place(name)
+        containers = pod["status"]["containerStatuses"] + pod["status"]["initContainerStatuses"]
+        target = next(c for c in containers if container in (None, c["name"]))
+        began = target["state"].get("running", {}).get("startedAt")
+        target["state"] = self._ended(code, output, reason, began)
+        self._sum_up(pod)
+        return self
+
+    def restart(self, name, *, back_off=False):
+        """The kubelet restarts the pod's ended containers in place, or says that it will."""
+        pod = self.pod(name)
+        for container in pod["status"]["containerStatuses"]:
+            if "terminated" in container["state"]:
+                container["lastState"] = container["state"]
+                container["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
+            if "lastState" in container and "waiting" in container["state"] and not back_off:
+                container["state"] = {"running": {"startedAt": written(self.now)}}
+                container["restartCount"] += 1
+        self._sum_up(pod)
+        return self
+
+    def delete(self, name, force=False):
+        self._delete("Pod", f"{self.job.name}-{name}", force)
+        return self
+
+    def evict(self, name, reason="EvictionByEvictionAPI"):
+        self.set_condition(name, "DisruptionTarget", "True", reason=reason, message="Evicting")
+        return self.delete(name)
+
+    def fail_pod(self, name, reason, message=""):
+        """The kubelet ends or turns away the whole pod."""
+        pod = self._place(name)
+        for container in pod["status"]["containerStatuses"]:
+            if "running" in container["state"]:
+                container["state"] = self._ended(137)
+        pod["status"] |= {"phase": "Failed", "reason": reason, "message": message}
+        return self
+
+    def lose_node(self, name):
+        return self.set_condition(name, "Ready", "False")
+
+    def finish_deletions(self):
+        for name in self.terminating():
+            self.delete(name, force=True)
+        return self
+
+    def recover(self):
+        """Let old pods go, sit out the longest back-off, and start the new pods."""
+        self.settle().finish_deletions().settle()
+        if retry := self.status.memory.retry_time:
+            self.wait(retry.timestamp() - self.now)
+        return self.run()
+
+    def set_condition(self, name, type_, status, **more):
+        self._set_condition(self.pod(name), type_, status, **more)
+        return self
+
+    def _set_condition(self, pod, type_, status, **more):
+        conditions = pod["status"]["conditions"]
+        if not any((c["type"], c["status"]) == (type_, status) for c in conditions) or more:
+            conditions[:] = [c for c in conditions if c["type"] != type_]
+            time = written(self.now)
+            conditions.append({"type": type_, "status": status, "lastTransitionTime": time, **more})
+
+    def _place(self, name):
+        pod = self.pod(name)
+        spec, status = pod["spec"], pod["status"]
+        if "containerStatuses" not in status:
+            spec["nodeName"] = f"node-of-{name}"
+            status["podIP"] = f"10.0.0.{next(self._numbers)}"
+            self._set_condition(pod, "PodScheduled", "True")
+            reason = "PodInitializing" if spec.get("initContainers") else "ContainerCreating"
+            for field in ("container", "initContainer"):
+                status[f"{field}Statuses"] = [
+                    {"name": c["name"], "restartCount": 0, "state": {"waiting": {"reason": reason}}}
+                    for c in spec.get(f"{field}s", [])
+                ]
+        return pod
+
+    def _ended(self, code, output="", reason=None, began=None):
+        reason = reason or ("Error" if code else "Completed")
+        times = {"startedAt": began or written(self.now), "finishedAt": written(self.now)}
+        return {"terminated": {"exitCode": code, "reason": reason, "message": output, **times}}
+
+    def _sum_up(self, pod):
+        status, policy = pod["status"], pod["spec"]["restartPolicy"]
+        mains = status["containerStatuses"]
+        codes = [c["state"].get("terminated", {}).get("exitCode") for c in mains]
+        inits = [c["state"].get("terminated", {}) for c in status["initContainerStatuses"]]
+        if policy == "Never" and any(ended.get("exitCode") for ended in inits):
+            status["phase"] = "Failed"
+        elif any("waiting" in c["state"] and "lastState" not in c for c in mains):
+            status["phase"] = "Pending"
+        elif None in codes or policy == "Always" or (policy == "OnFailure" and any(codes)):
+            status["phase"] = "Running"
+        else:
+            status["phase"] = "Failed" if any(codes) else "Succeeded"
+        ready = str(all("running" in c["state"] for c in mains))
+        self._set_condition(pod, "ContainersReady", ready)
+        self._set_condition(pod, "Ready", ready)
