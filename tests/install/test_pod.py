@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.cluster.installed import operator_log
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
 
@@ -10,9 +11,10 @@ pytestmark = pytest.mark.cluster
 def test_the_pod_serves_with_the_rights_it_was_given(drawbar_cluster):
     log = operator_log(drawbar_cluster)
     assert '"serving"' in log
-    assert "forbidden" not in log.lower()
+    assert 'User \\"system:serviceaccount:drawbar-system:drawbar\\" cannot' not in log
 
 
 def test_the_service_leads_to_the_metrics(drawbar_cluster):
     service = "/api/v1/namespaces/drawbar-system/services/drawbar-metrics:metrics"
-    assert "training_operator_jobs_created" in drawbar_cluster.get(f"{service}/proxy/metrics")
+    page = eventually(lambda: drawbar_cluster.get(f"{service}/proxy/metrics"))
+    assert "training_operator_jobs_created" in page

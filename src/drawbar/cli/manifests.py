@@ -9,7 +9,7 @@ from typer import Argument, Option
 from drawbar.cli.errors import stop
 from drawbar.cli.flags import ObjectFormat, Output
 
-_IMAGE = re.compile(r"(?!.*://)[\w\[][\w.:/@\[\]-]*\w", re.ASCII)
+_IMAGE = re.compile(r"(?!.*://)(?![-./:@])[\w.:/@\[\]-]*\w", re.ASCII)
 _SECRET = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 _NO_IMAGE = (
     "--image is needed, as no image of the operator is published. Build one from Drawbar's source "

@@ -1,0 +1,88 @@
+"""`drawbar manifests`, with no cluster."""
+
+import copy
+
+import pytest
+
+from drawbar.frameworks.registry import FRAMEWORKS
+from drawbar.install.choices import Install
+from drawbar.install.rbac import operator_rules
+from drawbar.jobs.site import Site
+from drawbar.operator.children import child_resources
+from drawbar.operator.options import Options
+from tests.install.printed import IMAGE, by_name, invoke, pod_spec, printed
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ("", "docker build"),
+        ("--image=https://registry.example/a", "--image: got 'https://"),
+        ("--image=a:", "--image: got 'a:'"),
+        ("--image=a --kind=CronJob", "--kind: got 'CronJob'; write one of PyTorchJob"),
+        ("--image=a --namespace=Team_A", "--namespace: got 'Team_A'"),
+        ("--image=a --namespace=", "--namespace: got ''"),
+        ("--image=a --namespaced", "needs --namespace"),
+        ("--image=a --image-pull-secret=", "--image-pull-secret: got ''"),
+        ("--crds --no-crds", "choose one"),
+        ("--image=a -- --start-timout=1m", "--start-timout"),
+        ("--image=a -- --start-timeout=soon", "--start-timeout: "),
+        ("--image=a -- -n team", "--namespace cannot be set"),
+        ("--image=a -- --enable-scheme=MXJob", "--kind"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_printed_to_apply(args, words):
+    result = invoke(*args.split())
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert words in result.stderr
+
+
+def test_the_crds_and_the_rest_make_up_the_whole():
+    one = "--kind=PyTorchJob"
+    crds, rest = by_name(invoke("--crds", one).stdout), by_name(printed("--no-crds", one))
+    assert {each["kind"] for each in crds.values()} == {"CustomResourceDefinition"}
+    assert not crds.keys() & rest.keys()
+    assert by_name(printed(one)) == crds | rest
+
+
+def test_a_kind_that_is_left_out_is_not_mentioned():
+    text = printed("--kind", "pytorchjob").lower()
+    assert [name for name in FRAMEWORKS if name.lower() in text] == ["PyTorchJob"]
+
+
+def test_only_drawbars_own_namespace_is_printed_and_so_can_be_deleted():
+    assert "Namespace/drawbar-system" in by_name(printed("--no-crds"))
+    assert "kind: Namespace" not in printed("--no-crds", "--namespace=kubeflow")
+
+
+def test_a_namespaced_install_has_nothing_outside_its_namespace():
+    objects = by_name(printed("--no-crds", "--namespaced", "-n", "team"))
+    assert {each["metadata"].get("namespace") for each in objects.values()} == {"team"}
+
+
+def test_the_operator_gets_the_flags_last_so_that_they_win():
+    objects = by_name(printed("--no-crds", "--", "--mesh", "keep"))
+    assert pod_spec(objects)["containers"][0]["args"][-2:] == ["--mesh", "keep"]
+
+
+def granted(framework, gang_scheduler=""):
+    install = Install(image=IMAGE, frameworks=(framework,), gang_scheduler=gang_scheduler)
+    rules = operator_rules(install)
+    return {(rule["apiGroups"][0], rule["resources"][0]): rule["verbs"] for rule in rules}
+
+
+@pytest.mark.parametrize("scheduler", ["", "Volcano", "coscheduler"])
+@pytest.mark.parametrize("kind", FRAMEWORKS)
+def test_the_operator_may_patch_just_what_a_job_can_own(kind, scheduler):
+    framework = FRAMEWORKS[kind]
+    options = Options(frameworks=(framework,), site=Site(gang_scheduler=scheduler))
+    owned = {(each.group, each.plural) for each in child_resources(options)}
+    patched = {key for key, verbs in granted(framework, scheduler).items() if "patch" in verbs}
+    assert patched == {*owned, (framework.kind.group, f"{framework.kind.plural}/status")}
+
+
+def test_only_a_kind_that_makes_roles_brings_the_right_to_exec():
+    framework = copy.copy(FRAMEWORKS["PyTorchJob"])
+    assert ("", "pods/exec") not in granted(framework)
+    framework.companion_kinds = ("ConfigMap", "ServiceAccount", "Role", "RoleBinding")
+    assert "create" in granted(framework)["", "pods/exec"]
