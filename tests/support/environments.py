@@ -21,6 +21,10 @@ class Recipe:
 RECIPES = {
     "torch": Recipe(("torch==2.13.0", "numpy"), "torch"),
     "mxnet": Recipe(("mxnet==1.9.1", "numpy==1.23.5"), "mxnet", newest_python=(3, 11)),
+    "tensorflow": Recipe(("tensorflow-cpu==2.22.0",), "tensorflow"),
+    "jax": Recipe(("jax==0.10.2",), "jax"),
+    "xgboost": Recipe(("xgboost-cpu==3.2.0", "lightgbm==4.6.0"), "xgboost, lightgbm"),
+    "paddle": Recipe(("paddlepaddle==3.3.1", "setuptools"), "paddle", newest_python=(3, 13)),
 }
 
 
