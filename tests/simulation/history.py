@@ -1,0 +1,323 @@
+"""One random history of one job, with the lifecycle's promises checked all along.
+
+The back end keeps to what `Plan` asks of it and no more: its caches lag and skip states, it holds
+status that is not urgent, its requests fail or go twice, and it crashes after any write.
+"""
+
+import random
+from collections import Counter
+
+import msgspec
+from msgspec import structs
+
+from drawbar.findings.reasons import blocks
+from drawbar.frameworks.registry import FRAMEWORKS, framework_of
+from drawbar.jobs.observed import NAME_TAKEN, Child, Observed
+from drawbar.jobs.pods import Pod
+from drawbar.plan.actions import Create, DeleteJob
+from drawbar.plan.explaining import ALLOWANCE_SECONDS
+from drawbar.plan.ledger import Ledger
+from drawbar.plan.lifecycle import plan
+from tests.simulation.jobs import SITE, random_job
+from tests.support.world import PEER_LOST, World
+
+REFUSALS = [
+    (403, "Forbidden", "exceeded quota: team, requested: pods=1, used: pods=9, limited: pods=9"),
+    (403, "Forbidden", 'violates PodSecurity "restricted:latest"'),
+    (409, NAME_TAKEN, ""),
+]
+
+
+class History(World):
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+        kinds = sorted(FRAMEWORKS)
+        super().__init__(random_job(self.rng, kinds[seed % len(kinds)]), SITE)
+        self.log = []
+        self.is_disturbed = False  # by anything that may start a replica again for free
+        self.starts = Counter()
+        self.finished_work = set()
+        self.uids = set()
+        self.restart_operator()
+
+    def play(self):
+        rng = self.rng
+        # Each history has its own mix, so that some are calm and some are all faults.
+        weights = [
+            weight * rng.choice([0, 1, 1, 3]) if rare else weight for _, weight, rare in MOVES
+        ]
+        for move, _, _ in rng.choices(MOVES, weights, k=rng.randint(10, 45)):
+            if self.is_deleted:
+                return self
+            self.log.append(move.__name__)
+            move(self)
+        self.log.append("faults stop")
+        return self.calm_down()
+
+    # The back end.
+
+    def restart_operator(self):
+        self.held, self.seen = None, {}
+        self.refusals.clear()
+        self.catch_up(everything=True)
+
+    def catch_up(self, everything=False):
+        """Each watch moves on by itself, to the present."""
+        for watch in ("job", "pods", "others"):
+            if not everything and self.rng.random() < 0.25:
+                continue
+            if watch == "job":
+                self.seen_job = self.job
+                continue
+            for key in [*self.seen, *self.objects]:
+                if (key[0] == "Pod") == (watch == "pods"):
+                    self.see(key)
+
+    def see(self, key):
+        if key in self.objects:
+            self.seen[key] = msgspec.convert(self.objects[key], Pod if key[0] == "Pod" else Child)
+        else:
+            self.seen.pop(key, None)
+
+    def faulty_pass(self):
+        rng, pods, children = self.rng, {}, {}
+        self.catch_up()
+        for (kind, name), view in self.seen.items():
+            (pods if kind == "Pod" else children.setdefault(kind, {}))[name] = view
+        job = structs.replace(self.seen_job, status=self.held or self.status)
+        observed = Observed(pods=pods, children=children, refusals=tuple(self.refusals))
+        planned = plan(job, observed, self.now, self.site)
+        if planned.status == self.status or not planned.urgent:
+            self.held = planned.status
+        elif self.seen_job is not self.job or rng.random() < 0.05:
+            return  # a conflict, or the write failed
+        else:
+            self.held = None
+            self.store(planned.status)
+        for step in planned.steps:
+            went_through = True
+            for action in rng.sample(step, len(step)):
+                if rng.random() < 0.02:
+                    self.restart_operator()
+                    return
+                went_through &= self.send(action)
+            if not went_through:
+                return
+
+    def send(self, action):
+        if self.rng.random() < 0.04:
+            return False
+        done = self.carry_out(action)
+        if self.rng.random() < 0.05:
+            self.carry_out(action)
+        if not isinstance(action, DeleteJob):
+            made = getattr(action, "manifest", None)
+            kind = made["kind"] if made else getattr(action, "kind", "Pod")
+            self.see((kind, made["metadata"]["name"] if made else action.name))
+        return done
+
+    # The promises.
+
+    def store(self, status):
+        before, limit = self.status, self.job.policy.backoff_limit
+        assert not (status.holds("Succeeded") and status.holds("Failed"))
+        if before.is_finished:
+            assert status.conditions == before.conditions
+            assert status.completion_time == before.completion_time
+        if before.memory and before.memory.decided_time:
+            assert not status.holds("Failed")
+            assert status.attempt == before.attempt
+        assert status.conditions[-1].status == "True"
+        assert status.is_finished == (status.completion_time is not None)
+        assert status.attempt >= (before.attempt or 0)
+        assert limit is None or status.retries <= limit
+        super().store(status)
+        framework = framework_of(self.job)
+        self.finished_work = {
+            framework.pod_name(self.job, replica)
+            for replica in Ledger.read(status.memory.roles).succeeded
+        }
+        if status.attempt == before.attempt and before.memory:
+            sizes = {name: role.size for name, role in status.memory.roles.items()}
+            for replica in Ledger.read(before.memory.roles).succeeded:
+                is_scaled_away = replica.number >= sizes.get(replica.role, 0)
+                assert is_scaled_away or framework.pod_name(self.job, replica) in self.finished_work
+
+    def carry_out(self, action):
+        if not isinstance(action, Create):
+            assert isinstance(action, DeleteJob) or action.uid in self.uids
+            return super().carry_out(action)
+        metadata = action.manifest["metadata"]
+        assert metadata["namespace"] == self.job.namespace
+        assert metadata["ownerReferences"][0]["uid"] == self.job.uid
+        assert not self.status.is_finished
+        if not super().carry_out(action):
+            return False
+        self.uids.add(self.objects[action.manifest["kind"], metadata["name"]]["metadata"]["uid"])
+        if action.manifest["kind"] == "Pod":
+            labels = (self.pod(name)["metadata"]["labels"] for name in self.names())
+            assert {each["drawbar/attempt"] for each in labels} == {str(self.status.attempt)}
+            assert metadata["name"] not in self.finished_work
+            assert not self.status.memory.decided_time
+            self.starts[metadata["name"]] += 1
+            limit = self.job.policy.backoff_limit
+            assert self.is_disturbed or limit is None or self.starts[metadata["name"]] <= limit + 1
+        return True
+
+    def check_that_it_runs_or_tells_why_not(self):
+        status = self.status
+        if self.is_deleted or status.is_finished or status.holds("Running"):
+            return
+        changed = max(condition.last_update_time for condition in status.conditions).timestamp()
+        is_explained = any(blocks(finding.reason) for finding in status.findings)
+        assert is_explained or self.now < changed + ALLOWANCE_SECONDS
+
+    def calm_down(self):
+        self.refuse = lambda manifest: None
+        self.restart_operator()
+        self.suspend(False)
+        for _ in range(12):
+            self.settle().finish_deletions().run()
+            if self.is_deleted or self.status.is_finished:
+                break
+            for name in self.live():
+                self.restart(name)
+            self.settle()
+            if self.status.holds("Running"):
+                self.now += 1
+                for name in self.live():
+                    self.exit(name)
+            self.wait(61)
+        assert self.status.is_finished
+        self.wait(200).finish_deletions().settle()
+        if not self.is_deleted:
+            last = self.think()
+            assert (last.status, last.steps, last.events) == (self.status, (), ())
+            assert self.job.policy.clean_pod_policy != "All" or not self.names()
+        return self
+
+    # The moves.
+
+    def live(self, *phases):
+        phases = phases or ("Running",)
+        return [name for name in self.names() if self.pod(name)["status"]["phase"] in phases]
+
+    def pick(self, *phases):
+        names = self.live(*phases)
+        chosen = [self.rng.choice(names)] if names else []
+        self.log[-1] += f" {chosen}"
+        return chosen
+
+    def trainer_runs(self, name):
+        return "running" in self.pod(name)["status"]["containerStatuses"][0]["state"]
+
+    def quiet_spell(self):
+        """The operator works without a fault for a while, and is woken only when it asks."""
+        if self.held and self.held != self.status and self.seen_job is self.job:
+            self.store(self.held)
+        self.wait(self.rng.choice([0, 2, 16, 70]))
+        self.check_that_it_runs_or_tells_why_not()
+        self.held = None
+        self.catch_up(everything=True)
+
+    def time_passes(self):
+        self.now += self.rng.choice([0.3, 1, 4, 40])
+
+    def pods_start(self):
+        for name in sorted(set(self.live("Pending")) - set(self.terminating())):
+            if not self.pod(name)["spec"].get("activeDeadlineSeconds"):
+                self.start(name)
+
+    def one_starts(self):
+        self.start(*set(self.pick("Pending")) - set(self.terminating()))
+
+    def old_pods_go(self):
+        self.finish_deletions()
+
+    def kubelet_restarts(self):
+        for name in self.live():
+            pod = self.pod(name)
+            ended = pod["status"]["containerStatuses"][0]["state"].get(
+                "terminated", {"exitCode": 1}
+            )
+            policy = pod["spec"]["restartPolicy"]
+            if policy == "Always" or (policy == "OnFailure" and ended["exitCode"]):
+                self.restart(name, back_off=self.rng.random() < 0.3)
+
+    def one_succeeds(self):
+        for name in filter(self.trainer_runs, self.pick()):
+            self.exit(name)
+
+    def one_fails(self):
+        for name in filter(self.trainer_runs, self.pick()):
+            self.exit(name, self.rng.choice([1, 137]), self.rng.choice(["", PEER_LOST]))
+
+    def one_is_held_up(self):
+        for name in self.pick("Pending"):
+            if "containerStatuses" not in self.pod(name)["status"]:
+                self.hold(name, self.rng.choice(["ErrImagePull", "ContainerCreating"]))
+
+    def gate_cannot_run(self):
+        for name in filter(self.is_gated, self.pick("Pending")):
+            self.is_disturbed = True
+            self.exit(name, 128, reason="StartError", container="drawbar-gate")
+
+    def one_is_disrupted(self):
+        for name in self.pick("Pending", "Running", "Succeeded", "Failed"):
+            self.is_disturbed = True
+            way = self.rng.choice(["delete", "force", "evict", "pressure", "node"])
+            self.log[-1] += f" {way}"
+            if way in ("delete", "force") or name not in self.live("Pending", "Running"):
+                self.delete(name, force=way == "force")
+            elif way == "evict":
+                self.evict(name)
+            elif way == "pressure":
+                self.fail_pod(name, "Evicted", "The node was low on resource: memory.")
+            else:
+                self.lose_node(name)
+
+    def admission_changes(self):
+        self.is_disturbed = True
+        answer, room = self.rng.choice([None, *REFUSALS]), self.rng.randint(0, 2)
+        self.refuse = lambda made: made["kind"] == "Pod" and len(self.names()) >= room and answer
+
+    def suspend_flips(self):
+        self.is_disturbed = True
+        self.suspend(not self.job.policy.suspend)
+
+    def workers_are_scaled(self):
+        if self.job.count("Worker"):
+            self.is_disturbed = True
+            self.scale(self.rng.randint(1, 4))
+
+    def operator_crashes(self):
+        self.restart_operator()
+
+
+MOVES = [
+    (History.faulty_pass, 30, False),
+    (History.quiet_spell, 8, False),
+    (History.time_passes, 6, False),
+    (History.pods_start, 16, False),
+    (History.one_starts, 4, False),
+    (History.old_pods_go, 8, False),
+    (History.kubelet_restarts, 4, False),
+    (History.one_succeeds, 5, True),
+    (History.one_fails, 5, True),
+    (History.one_is_held_up, 1, True),
+    (History.gate_cannot_run, 0.5, True),
+    (History.one_is_disrupted, 3, True),
+    (History.admission_changes, 1, True),
+    (History.suspend_flips, 1.5, True),
+    (History.workers_are_scaled, 1.5, True),
+    (History.operator_crashes, 2, True),
+]
+
+
+def play(seed):
+    history = History(seed)
+    try:
+        return history.play()
+    except Exception as error:
+        error.add_note(f"seed {seed}: {history.manifest}\n{history.log}\n{history.status}")
+        raise
