@@ -55,6 +55,7 @@ class Project:
         self.temporary.mkdir()
         unset = ("VIRTUAL_ENV", "CONDA_PREFIX", "OMP_NUM_THREADS", "NO_COLOR", "COLUMNS")
         self.environ = {k: v for k, v in os.environ.items() if k not in unset}
+        self.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each run would compile Drawbar
         self.environ.update(TMPDIR=str(self.temporary), CUDA_VISIBLE_DEVICES="")
         self._started = []
 

@@ -76,6 +76,15 @@ def test_a_stubborn_process_is_killed_after_its_grace_or_a_second_ctrl_c(project
     project.finish(process, 130)
 
 
+@pytest.mark.slow
+def test_a_slow_stop_is_announced_and_cutting_it_short_keeps_the_verdict(project):
+    deaf = role("trap '' TERM; touch up; sleep 300", terminationGracePeriodSeconds=3000)
+    process = project.start(job("until [ -e up ]; do sleep 0.02; done; exit 9", deaf))
+    assert any("Waiting for demo-worker-0 to stop" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    assert project.finish(process, 1).stdout.endswith("demo-master-0 exited with code 9\n")
+
+
 def test_a_closed_pipe_ends_the_run_quietly(project):
     process = project.start(job("exec yes"))
     assert process.stdout.readline() == "master-0 | y\n"

@@ -17,14 +17,18 @@ _LABEL_WIDTH = 9
 class ReportText:
     """Each part ends in a newline or is empty. Whatever came from a job is made printable."""
 
-    def __init__(self, report: Report, *, width: int = 100, colour: bool = False) -> None:
+    def __init__(
+        self, report: Report, *, width: int = 100, colour: bool = False, now: float | None = None
+    ) -> None:
+        """With `now`, it also says how long things have been as they are."""
+        self._now = now
         self._report = report
         self._width = max(40, width)
         self._colour = colour
 
     def __str__(self) -> str:
-        parts = [self.verdict(), self.cause(), self.findings(), self.replicas(), self.failures()]
-        return "\n".join(filter(None, parts))
+        told = [self.verdict(), self.cause(), self.last_lines(), self.findings()]
+        return "\n".join(filter(None, [*told, self.replicas(), self.failures()]))
 
     def verdict(self) -> str:
         report = self._report
@@ -35,16 +39,13 @@ class ReportText:
         )
 
     def cause(self) -> str:
-        report, parts = self._report, []
-        if report.last_lines:
-            lines = "".join(f"  {_line(line)}\n" for line in report.last_lines)
-            parts.append(
-                f"{self._styled(f'Last lines of {_line(report.culprit)}:', _BOLD)}\n{lines}"
-            )
-        parts.append(
-            self.paragraph("Cause", report.cause) + self.paragraph("Remedy", report.remedy)
-        )
-        return "\n".join(filter(None, parts))
+        report = self._report
+        return self.paragraph("Cause", report.cause) + self.paragraph("Remedy", report.remedy)
+
+    def last_lines(self) -> str:
+        title = self._styled(f"Last lines of {_line(self._report.culprit)}:", _BOLD)
+        lines = "".join(f"  {_line(line)}\n" for line in self._report.last_lines)
+        return lines and f"{title}\n{lines}"
 
     def findings(self) -> str:
         """Those that the cause and the remedy have not already told."""

@@ -1,6 +1,7 @@
 """`drawbar run`: its flags, and how a local run ends."""
 
 import os
+import sys
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated
 
@@ -105,8 +106,6 @@ def _variable(text: str) -> tuple[str, str]:
 
 
 def _objects_in(name: str) -> "list[Manifest]":
-    import sys
-
     from drawbar.cli.inputs import UnreadableFile, describe, load
 
     try:
@@ -138,6 +137,6 @@ def _ending(outcome: "Outcome") -> str:
         width=shutil.get_terminal_size((100, 24)).columns,
         colour=has_colour(1),
     )
-    parts = [text.replicas(nodes=False), text.failures(), text.cause(), text.findings()]
+    evidence = [text.replicas(nodes=False), text.failures(), text.last_lines()]
     last = text.paragraph("Logs", str(outcome.log_folder)) + text.verdict()
-    return "\n" + "\n".join(filter(None, [*parts, last]))
+    return "\n" + "\n".join(filter(None, [*evidence, text.cause(), text.findings(), last]))

@@ -18,7 +18,7 @@ from drawbar.jobs.model import Job, Replica
 from drawbar.jobs.observed import Observed, Output
 from drawbar.jobs.pods import Pod
 from drawbar.jobs.site import Loopback, Site
-from drawbar.jobs.text import counted
+from drawbar.jobs.text import counted, listed
 from drawbar.local import machine
 from drawbar.local.advice import news
 from drawbar.local.folders import log_folder, scratch_folder
@@ -33,6 +33,7 @@ from drawbar.plan.actions import Plan
 from drawbar.plan.lifecycle import plan
 
 _MOST_PASSES = 20  # in a row, before output and signals get their turn
+_SLOW_STOP_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 30.0  # timers follow the wall clock, which jumps when a laptop sleeps
 
 
@@ -145,16 +146,20 @@ class _Run:
         node, heard = self._node, min(1, len(self._signals))
         if heard:
             self._terminal.note("Stopping the replicas. Press Ctrl-C again to kill them.")
+        tell_at = None if heard else time.time() + _SLOW_STOP_SECONDS
         while node.pods:
             now = time.time()
             node.observe(now)
+            if tell_at and now >= tell_at:
+                slow, tell_at = listed(list(node.pods)), None
+                self._terminal.note(f"Waiting for {slow} to stop. Press Ctrl-C to kill at once.")
             # One hang-up comes twice, from the terminal and from the shell.
             is_urgent = any(number != signal.SIGHUP for number in self._signals[heard:])
             for pod in node.pods.values():
                 pod.delete(now, force=is_urgent)
             node.advance(now)
             if node.pods:
-                self._wait(None)
+                self._wait(tell_at)
         if self.job.status.is_finished:
             # What the plan said of pods left running is no longer so.
             observed = Observed(children=node.store.children)
