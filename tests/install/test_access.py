@@ -70,7 +70,7 @@ def test_a_namespaced_install_runs_a_job_with_only_its_role(server, tmp_path):
         eventually(user.events)
 
     asked = [event for event in server.audit_events() if event["user"]["username"] == account]
-    assert {"watch", "create", "patch", "delete"} <= {event["verb"] for event in asked}
+    assert {"list", "create", "patch", "delete"} <= {event["verb"] for event in asked}
     assert [e["requestURI"] for e in asked if e["responseStatus"]["code"] == 403] == []
 
     work = ["list pods", "create pods", "get namespaces", "list pytorchjobs.kubeflow.org"]
