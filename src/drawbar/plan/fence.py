@@ -1,21 +1,21 @@
 """The NetworkPolicy that stands in for the proxy which no longer guards a job's pods."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from drawbar.findings.reasons import Reason
 from drawbar.jobs.kind import Manifest
 from drawbar.plan.children import FENCE
 from drawbar.plan.draft import Draft
-from drawbar.plan.mesh import Stance, is_ambient
+from drawbar.plan.mesh import Stance
 
 _AMBIENT_PORT = 15008  # all of the mesh's traffic arrives here
 _AMBIENT_PROBES = ("169.254.7.127/32", "fd16:9254:7127:1337:ffff:ffff:ffff:ffff/128")
 
 
-def fence(draft: Draft, stances: Iterable[Stance]) -> Iterator[Manifest]:
+def fence(draft: Draft, stances: Collection[Stance]) -> Iterator[Manifest]:
     if not _is_wanted(draft, stances):
         return
-    if any(role.pod_spec.get("hostNetwork") for role in draft.job.roles):
+    if _has_host_network(draft):
         draft.notes.add(Reason.FenceSkipped, "Other pods can reach this job's hostNetwork pods")
         return
     own = {"matchLabels": draft.framework.job_labels(draft.job)}
@@ -25,7 +25,7 @@ def fence(draft: Draft, stances: Iterable[Stance]) -> Iterator[Manifest]:
         for name in draft.site.monitoring_namespaces
     ]
     ports = draft.settings.open_ports
-    if is_ambient(draft.observed.namespace):
+    if any(stance.is_ambient for stance in stances):
         peers += [{"ipBlock": {"cidr": cidr}} for cidr in _AMBIENT_PROBES]
         ports = (*ports, _AMBIENT_PORT) if ports else ()
     rules: list[Manifest] = [{"from": peers}]
@@ -39,15 +39,29 @@ def fence(draft: Draft, stances: Iterable[Stance]) -> Iterator[Manifest]:
     }
 
 
-def _is_wanted(draft: Draft, stances: Iterable[Stance]) -> bool:
-    chosen = draft.settings.fence
-    if draft.site.loopback:
+def _is_wanted(draft: Draft, stances: Collection[Stance]) -> bool:
+    site, chosen = draft.site, draft.settings.fence
+    if site.loopback:
         return False
-    if chosen or (chosen is False and not draft.site.stay_in_mesh):
+    if chosen is None:
+        return _is_needed(draft, stances)
+    # Only the administrator may do without both the proxy's guard and the fence.
+    if chosen or not site.stay_in_mesh or site.defaults.fence is False:
         return chosen
+    if _has_host_network(draft) or not _is_needed(draft, stances):
+        return False
+    draft.notes.add(Reason.MeshRequired, "The job keeps its NetworkPolicy, though it asks for none")
+    return True
+
+
+def _is_needed(draft: Draft, stances: Collection[Stance]) -> bool:
     # Fencing pods that another operator started could cut connections that they rely on.
     if any(standing.pod.metadata.labels.attempt is None for standing in draft.current.values()):
         return False
     # The namespace may have left the mesh since, and these pods are no better guarded for it.
-    has_fenced_pods = bool(draft.current and draft.observed.children.get(FENCE))
+    has_fenced_pods = bool(draft.observed.pods and draft.observed.children.get(FENCE))
     return has_fenced_pods or any(stance.is_unguarded for stance in stances)
+
+
+def _has_host_network(draft: Draft) -> bool:
+    return any(role.pod_spec.get("hostNetwork") for role in draft.job.roles)

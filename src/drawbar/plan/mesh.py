@@ -16,6 +16,7 @@ Marks = Mapping[str, str]
 _ISTIO = "sidecar.istio.io/inject"
 _ISTIO_REVISION = "istio.io/rev"
 _ISTIO_INBOUND = "traffic.sidecar.istio.io/includeInboundPorts"
+_ISTIO_IGNORES = ("kube-system", "kube-public", "kube-node-lease", "local-path-storage")
 _AMBIENT = "istio.io/dataplane-mode"
 _LINKERD = "linkerd.io/inject"
 _KUMA = "kuma.io/sidecar-injection"
@@ -34,6 +35,9 @@ class Mesh(Struct, frozen=True):
 
 
 def _istio_injects(namespace: Namespace, labels: Marks, annotations: Marks) -> bool:
+    if namespace.labels.get("kubernetes.io/metadata.name") in _ISTIO_IGNORES:
+        return False
+    # Only this exact word opts out, and the label outranks the annotation.
     if labels.get(_ISTIO, annotations.get(_ISTIO)) == "false":
         return False
     if "istio-injection" in namespace.labels:
@@ -102,47 +106,59 @@ class Stance(Struct, frozen=True):
     expects_proxy: bool = False
     bypasses: bool = False  # Drawbar opted out of a sidecar that the pod would have had
     is_unguarded: bool = False  # there is a mesh, and no proxy sees the pod's inbound traffic
+    is_ambient: bool = False
     was_overruled: bool = False  # it asked to leave, against the operator's flag
-
-
-def is_ambient(namespace: Namespace) -> bool:
-    return namespace.labels.get(_AMBIENT) == "ambient"
 
 
 def stance(draft: Draft, role: Role) -> Stance:
     metadata, namespace = role.template.get("metadata", {}), draft.observed.namespace
     labels, annotations = dict(metadata.get("labels", {})), dict(metadata.get("annotations", {}))
-    asked, several = draft.settings.mesh, draft.job.size > 1
-    mode = asked if asked != "auto" else "bypass" if several else "keep"
-    is_meshed = any(mesh.injects(namespace, {}, {}) for mesh in MESHES)
+    mode, several = draft.settings.mesh, draft.job.size > 1
+
+    def sidecars() -> list[Mesh]:
+        if role.pod_spec.get("hostNetwork"):
+            return []
+        return [mesh for mesh in MESHES if mesh.injects(namespace, labels, annotations)]
+
+    def is_ambient() -> bool:
+        enrolled = labels.get(_AMBIENT, namespace.labels.get(_AMBIENT)) == "ambient"
+        return enrolled and not role.pod_spec.get("hostNetwork")
+
     overruled = False
     if draft.site.stay_in_mesh:
-        overruled = (_drop_opt_outs(labels, annotations) or asked == "bypass") and is_meshed
-        mode = "keep" if mode == "bypass" else mode
+        dropped = _drop_opt_outs(labels, annotations)
+        overruled = any(mode == "bypass" or mesh.key in dropped for mesh in sidecars())
+        overruled |= _AMBIENT in dropped and is_ambient()
     if mode == "untouched" or draft.site.loopback:
-        return Stance(labels, annotations, was_overruled=overruled)
+        return Stance(labels, annotations, is_ambient=is_ambient(), was_overruled=overruled)
 
-    kept, bypasses = [], False
-    for mesh in MESHES:
-        injects = mesh.injects(namespace, labels, annotations)
-        if mode == "bypass" and not _has_spoken(mesh, labels, annotations):
+    keeps = draft.site.stay_in_mesh or mode == "keep" or (mode == "auto" and not several)
+    offered = sidecars()
+    for mesh in () if keeps else MESHES:
+        if not _has_spoken(mesh, labels, annotations):
             labels |= {mesh.key: mesh.off} if mesh.as_label else {}
             annotations |= {mesh.key: mesh.off} if mesh.as_annotation else {}
-            bypasses |= injects
-        elif injects and not role.pod_spec.get("hostNetwork"):
-            kept.append(mesh)
+    kept = sidecars()
+    has_sidecar_mesh = any(mesh.injects(namespace, {}, {}) for mesh in MESHES)
     # A mesh may inject everywhere, which no label shows. Its settings are inert without it.
-    insists = several and mode == "keep" and not is_meshed
+    insists = several and keeps and not (kept or has_sidecar_mesh)
     ports = ",".join(map(str, sorted({r.port for r in draft.job.roles if r.port})))
-    for mesh in kept or (MESHES if insists else ()):
+    for mesh in MESHES if insists else kept:
         passing = {k: v.format(ports=ports) for k, v in mesh.pass_ranks.items() if ports or not v}
         annotations = {**mesh.start_first, **(passing if several else {}), **annotations}
+
+    if kept or (insists and any(pod.proxy for pod in draft.observed.pods.values())):
+        is_unguarded = several or annotations.get(_ISTIO_INBOUND) == ""
+    else:
+        left_ambient = namespace.labels.get(_AMBIENT) == "ambient" and not is_ambient()
+        is_unguarded = has_sidecar_mesh or left_ambient
     return Stance(
         labels,
         annotations,
-        expects_proxy=bool(kept) or mode == "keep",
-        bypasses=bypasses,
-        is_unguarded=several if kept else is_meshed,
+        expects_proxy=bool(kept) or insists,
+        bypasses=kept != offered,
+        is_unguarded=is_unguarded,
+        is_ambient=is_ambient(),
         was_overruled=overruled,
     )
 
@@ -152,13 +168,11 @@ def _has_spoken(mesh: Mesh, labels: Marks, annotations: Marks) -> bool:
     return by_revision or mesh.key in labels or mesh.key in annotations
 
 
-def _drop_opt_outs(*places: dict[str, str]) -> bool:
-    found = [
-        (place, key)
-        for place in places
-        for key in (_AMBIENT, *(mesh.key for mesh in MESHES))
-        if key in place and place[key] not in (*_YES, "ambient")
-    ]
-    for place, key in found:
-        del place[key]
-    return bool(found)
+def _drop_opt_outs(*places: dict[str, str]) -> set[str]:
+    dropped = set()
+    for place in places:
+        for key in (_AMBIENT, *(mesh.key for mesh in MESHES)):
+            if place.get(key) not in (None, *_YES, "ambient"):
+                del place[key]
+                dropped.add(key)
+    return dropped
