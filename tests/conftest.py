@@ -5,4 +5,5 @@ pytest_plugins = [
     "tests.support.fault_proxy",
     "tests.support.cluster.fixtures",
     "tests.support.cluster.installed",
+    "tests.support.cluster.submitted",
 ]
