@@ -1,20 +1,12 @@
 """The traps of kinds other than PyTorchJob, whose own are tested through `drawbar check`."""
 
 import pytest
-from msgspec import structs
 
-from drawbar.frameworks.base import Framework
-from drawbar.frameworks.registry import FRAMEWORKS, read_job
+from drawbar.frameworks.registry import read_job
 from drawbar.frameworks.traps import traps
-from drawbar.jobs.fields import COUNT
-from tests.jobs.samples import LAUNCHED, role
-
-
-class Launched(Framework):
-    kind = structs.replace(LAUNCHED, name="MPIJob", options={"slotsPerWorker": COUNT})
-
-    def variables(self, job, replica, peers):
-        return ()
+from tests.jobs.samples import role
+from tests.support import jobs
+from tests.support.mpi import mpi
 
 
 def warnings(kind, spec):
@@ -38,9 +30,19 @@ def test_mxnet_workers_with_no_scheduler():
         ("mpirun --bind-to none -np 9 python t.py", ["-np 9 contradicts the job's 8 slots"]),
     ],
 )
-def test_mpirun_s_process_count(monkeypatch, command, expected):
-    monkeypatch.setitem(FRAMEWORKS, "MPIJob", Launched())
-    launcher = role()
-    launcher["template"]["spec"]["containers"][0]["command"] = command.split()
-    roles = {"Launcher": launcher, "Worker": role(2)}
-    assert warnings("MPIJob", {"slotsPerWorker": 4, LAUNCHED.replica_field: roles}) == expected
+def test_mpirun_s_process_count(command, expected):
+    job = mpi(command=command, spec={"slotsPerWorker": 4})
+    assert warnings("MPIJob", job["spec"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("launcher", "expected"),
+    [
+        ({"name": "main"}, "SDK cannot read the job's logs"),
+        ({"pod": {"serviceAccountName": "default"}}, "could run commands in the Workers"),
+        ({"pod": {"automountServiceAccountToken": False}}, "needs its token"),
+    ],
+)
+def test_an_mpi_launchers_template(launcher, expected):
+    (warning,) = warnings("MPIJob", mpi(Launcher=jobs.role(**launcher))["spec"])
+    assert expected in warning

@@ -1,6 +1,6 @@
 """What a kind of job tells the lifecycle. The defaults are those that Kubeflow's v1 kinds share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, Literal
 
 from msgspec import Struct
@@ -28,6 +28,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     perpetual: frozenset[str] = frozenset()  # roles that `Always` restarts even after exit 0
     restart: Literal["group", "replica"] = "group"
     keystone: Replica | None = None  # losing it restarts the group even under `replica`
+    bystanders: frozenset[str] = frozenset()  # roles outside the group, which restart singly
     minimum: Mapping[str, int] = {}  # elastic roles, and how few replicas will do
     long_messages: bool = False  # conditions name the namespace, as Kubeflow's do for some kinds
 
@@ -72,6 +73,10 @@ class Framework:
     variables_for_all: ClassVar[bool] = True  # or only for the training container
     companion_kinds: ClassVar[tuple[str, ...]] = ()
 
+    def training_container(self, job: Job, role: Role) -> str:
+        """For a kind that lets a job choose. The job may have problems."""
+        return role.container
+
     def rules(self, job: Job) -> Rules:
         """The job has a role, but may have problems."""
         raise NotImplementedError
@@ -81,6 +86,10 @@ class Framework:
 
     def problems(self, job: Job) -> Iterable[Problem]:
         """What is wrong with a job that is well formed, by the kind's own rules."""
+        return ()
+
+    def inert_fields(self, job: Job) -> Iterable[Problem]:
+        """Fields that are accepted, as Kubeflow accepts them, and do nothing in this job."""
         return ()
 
     def template(self, job: Job, role: Role, site: Site) -> Manifest:
@@ -93,6 +102,10 @@ class Framework:
 
     def at_rest(self, job: Job, site: Site) -> Iterable[Manifest]:
         """The companions that stay, in this form, once the job is suspended or has ended."""
+        return ()
+
+    def borrowed(self, job: Job) -> Collection[tuple[str, str]]:
+        """Kinds and names of companions that are made only if missing, and else used as found."""
         return ()
 
     def pod_name(self, job: Job, replica: Replica) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 
+from drawbar.frameworks import mpi
 from drawbar.frameworks.base import Peers
 from drawbar.frameworks.registry import framework_of
 from drawbar.jobs.model import Job, Problem, Replica, Role
@@ -21,6 +22,7 @@ _NUMBER = re.compile(r"[0-9]{1,9}")
 def traps(job: Job) -> Iterator[Problem]:
     """The job has no problems."""
     yield from _overridden_variables(job)
+    yield from framework_of(job).inert_fields(job)
     if own := _BY_KIND.get(job.kind.name):
         yield from own(job)
 
@@ -133,12 +135,32 @@ def _mxnet(job: Job) -> Iterator[Problem]:
 
 def _mpi(job: Job) -> Iterator[Problem]:
     launcher = job.role("Launcher")
+    pod = f"{launcher.path}.template.spec"
+    if launcher.container != "mpi":
+        yield Problem(
+            f"{trainer_path(launcher)}.name",
+            "is not mpi, so Kubeflow's Python SDK cannot read the job's logs; rename it",
+        )
+    if job.count("Worker") and mpi.named_account(job) == "default":
+        yield Problem(
+            f"{pod}.serviceAccountName",
+            "is default, so most pods in the namespace could run commands in the Workers; "
+            "remove it, and the Launcher gets an account of its own",
+        )
+    if job.count("Worker") and launcher.pod_spec.get("automountServiceAccountToken") is False:
+        yield Problem(
+            f"{pod}.automountServiceAccountToken",
+            "is false, and the Launcher needs its token to reach the Workers; remove it",
+        )
+    if not mpi.is_elastic(job):
+        yield from _mpi_slots(job, launcher)
+
+
+def _mpi_slots(job: Job, launcher: Role) -> Iterator[Problem]:
     asked = _MPI_PROCESSES.search(launcher.command_line)
     if not asked or not job.count("Worker") or "oversubscribe" in launcher.command_line.lower():
         return
-    # A Launcher with a GPU computes too.
-    hosts = job.count("Worker") + bool(gpu_count(pod_amounts(launcher.pod_spec)))
-    slots = hosts * job.options.get("slotsPerWorker", 1)
+    slots = (job.count("Worker") + mpi.launcher_computes(job)) * mpi.slots(job)
     if int(asked[2]) != slots:
         yield Problem(
             _where(launcher, asked[1]),

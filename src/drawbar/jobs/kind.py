@@ -16,6 +16,7 @@ class RoleKind(Struct, frozen=True):
     single: bool = False  # at most one replica
     required: bool = False
     default_replicas: int = 1
+    idle: bool = False  # it only waits for another role to start processes in it
 
 
 class Kind(Struct, frozen=True, eq=False, kw_only=True):
@@ -46,6 +47,10 @@ class Kind(Struct, frozen=True, eq=False, kw_only=True):
     @property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}"
+
+    @property
+    def idle_roles(self) -> list[str]:
+        return [role.name for role in self.roles if role.idle]
 
     @property
     def controller(self) -> str:

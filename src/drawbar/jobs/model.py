@@ -54,6 +54,18 @@ class Role(Struct, frozen=True, kw_only=True):
         return next((c for c in containers if c.get("name") == self.container), {})
 
     @property
+    def like_trainer(self) -> Manifest:
+        """Fields with which an added container passes the same quota and Pod Security rules."""
+        trainer = self.trainer
+        resources = {
+            side: {name: amount for name, amount in amounts.items() if name in ("cpu", "memory")}
+            for side, amounts in trainer.get("resources", {}).items()
+            if side in ("requests", "limits")
+        }
+        shared = ("image", "imagePullPolicy", "securityContext")
+        return {**{key: trainer[key] for key in shared if key in trainer}, "resources": resources}
+
+    @property
     def command_line(self) -> str:
         """The training container's command and arguments, to be searched and never to be run."""
         trainer = self.trainer

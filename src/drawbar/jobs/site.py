@@ -13,6 +13,7 @@ class Loopback(Struct, frozen=True):
 
     ports: Mapping[Replica, int]
     processes: int = 1  # how many processes fit one replica's share of the machine
+    kubectl: str = ""  # a stand-in that can only `exec`, for a kind with idle roles
 
 
 class Site(Struct, frozen=True, kw_only=True):

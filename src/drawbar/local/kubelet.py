@@ -199,6 +199,8 @@ class LocalPod:
                 if container.log:
                     container.log.flush()
                 container.mark_ended(process.exit)
+                if self.launcher.execs:
+                    self.launcher.execs.close(self.name, container.name)
                 if self._kill_at is not None:
                     container.cancel_restart()
             if process and process.is_gone:
@@ -272,6 +274,8 @@ class LocalPod:
             container.log.begin()
             try:
                 launch = self._prepare(container)
+                if self.launcher.execs:
+                    self.launcher.execs.open(self.name, container.name, launch)
                 container.process = Process(launch, self._selector, container.log.feed)
             except (Unrunnable, OSError) as error:
                 container.mark_ended(Exit(START_ERROR, now, str(error)))

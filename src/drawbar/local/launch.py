@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from drawbar.jobs.kind import Manifest
 from drawbar.local.errors import Unrunnable
+from drawbar.local.execs import Execs
 from drawbar.local.interpreter import PYTHON, search_path, without_image_paths
 from drawbar.local.machine import memory_bytes
 from drawbar.local.options import Options
@@ -31,6 +32,7 @@ class Host(Struct, frozen=True, kw_only=True):
     scratch: Path
     cores: int  # for each replica
     environ: Mapping[str, str]
+    execs: Execs | None = None
 
 
 class Launcher:
@@ -40,6 +42,7 @@ class Launcher:
         self._pod = pod
         self._host = host
         self._gpus = gpus
+        self.execs = host.execs
         self._downward = Downward(pod, {"cpu": host.cores, "memory": memory_bytes()})
         self.volumes = Volumes(self._downward, host.store, host.scratch / pod["metadata"]["uid"])
 

@@ -44,9 +44,10 @@ def adapt(job: Job, options: Options) -> Job:
         if name not in others:
             choices = f"choose from {listed(others, 10)}" if others else "this job has none"
             raise Unrunnable(f"--skip: {name!r} is not an init container or a sidecar; {choices}")
+    roles = (_adapt(role, options, is_idle=role.name in job.kind.idle_roles) for role in job.roles)
     job = structs.replace(
         job,
-        roles=tuple(filter(lambda r: r.replicas, (_adapt(role, options) for role in job.roles))),
+        roles=tuple(role for role in roles if role.replicas),
         policy=structs.replace(
             job.policy, suspend=False, managed_elsewhere=False, ttl_seconds=None
         ),
@@ -74,7 +75,7 @@ def _check_size(job: Job, workers: int) -> None:
         )
 
 
-def _adapt(role: Role, options: Options) -> Role:
+def _adapt(role: Role, options: Options, *, is_idle: bool) -> Role:
     spec = dict(role.pod_spec)
     spec.pop("schedulingGates", None)
     for field in ("initContainers", "containers"):
@@ -83,7 +84,7 @@ def _adapt(role: Role, options: Options) -> Role:
             for c in spec.get(field) or ()
             if c["name"] not in options.skipped or c is role.trainer
         ]
-    if options.command:
+    if options.command and not is_idle:
         # `$(RANK)` works as in a manifest, while a shell's `$$` reaches the shell as typed.
         command = [word.replace("$$", "$$$$") for word in options.command]
         spec["containers"] = [

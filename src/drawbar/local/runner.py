@@ -21,6 +21,7 @@ from drawbar.jobs.site import Loopback, Site
 from drawbar.jobs.text import counted, listed
 from drawbar.local import machine
 from drawbar.local.advice import news
+from drawbar.local.execs import Execs
 from drawbar.local.folders import log_folder, scratch_folder
 from drawbar.local.interpreter import find_python
 from drawbar.local.launch import Host
@@ -60,11 +61,14 @@ def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
         selector = stack.enter_context(selectors.DefaultSelector())
         signals = stack.enter_context(stop_signals(selector, terminal.lose_patience))
         ports = stack.enter_context(machine.free_ports(job.size))
+        scratch = stack.enter_context(scratch_folder())
+        execs = Execs(scratch / "exec") if job.kind.idle_roles else None
         host = Host(
             options=options,
             store=Store(options.objects),
             python=host_python,
-            scratch=stack.enter_context(scratch_folder()),
+            scratch=scratch,
+            execs=execs,
             cores=max(1, machine.core_count() // job.size),
             environ=dict(os.environ),
         )
@@ -72,7 +76,8 @@ def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
         node = Node(job, host, gpus, selector, terminal, logs)
         stack.callback(node.close)
         processes = min((len(share) for share in gpus.values() if share), default=1)
-        site = Site(loopback=Loopback(dict(zip(job.replicas(), ports, strict=True)), processes))
+        port_of = dict(zip(job.replicas(), ports, strict=True))
+        site = Site(loopback=Loopback(port_of, processes, str(execs.kubectl) if execs else ""))
         run = _Run(job, site, node, selector, terminal, signals)
         run.create()
         _announce(job, node, host_python, terminal)

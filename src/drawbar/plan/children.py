@@ -70,7 +70,7 @@ def sync_companions(draft: Draft, manifests: Iterable[Manifest], *, at_rest: boo
         kind, name = manifest["kind"], manifest["metadata"]["name"]
         wanted.add((kind, name))
         manifest, existing = _complete(draft, manifest), draft.observed.child(kind, name)
-        if existing is None and not at_rest:
+        if existing is None and not at_rest and (kind, name) not in draft.borrowed:
             draft.first_step.append(Create(manifest))
             is_settled = False
         elif existing and existing.metadata.annotations.digest != _digest(manifest):

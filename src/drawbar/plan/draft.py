@@ -11,7 +11,7 @@ from msgspec import structs
 from drawbar.findings.notes import Notes
 from drawbar.frameworks.base import Framework, Rules
 from drawbar.jobs.model import Job, Replica
-from drawbar.jobs.observed import Observed
+from drawbar.jobs.observed import NAME_TAKEN, Observed
 from drawbar.jobs.pods import Pod
 from drawbar.jobs.settings import read_settings
 from drawbar.jobs.site import Site
@@ -38,11 +38,14 @@ class Draft:
         self.ledger = Ledger.read(self.memory.roles)
         self.current: dict[Replica, Standing] = {}
         self.stale: list[Pod] = []
+        taken = {(each.kind, each.name) for each in observed.refusals if each.reason == NAME_TAKEN}
+        self.borrowed = taken.intersection(framework.borrowed(job)) if taken else taken
         # Only those that still stand in the way.
         self.refusals = [
             refusal
             for refusal in observed.refusals
             if (refusal.verb == "create") != self._exists(refusal.kind, refusal.name)
+            and (refusal.kind, refusal.name) not in self.borrowed
         ]
 
         self.notes = Notes(job.status.findings, now)
@@ -67,6 +70,11 @@ class Draft:
     def restarts_as_group(self) -> bool:
         by_kind = self.rules.restart if self.job.size > 1 else "replica"
         return (self.settings.restart or by_kind) == "group"
+
+    def is_vital(self, replica: Replica) -> bool:
+        """Whether losing this replica restarts the group."""
+        in_group = self.restarts_as_group and replica.role not in self.rules.bystanders
+        return in_group or replica == self.rules.keystone
 
     def needed(self, role: str) -> int:
         """How many of a role's replicas the job cannot do without."""

@@ -32,19 +32,11 @@ VOLUME = {
 
 
 def container(role: Role) -> Manifest:
-    """Made like the training container, so it passes the same quota and Pod Security rules."""
-    trainer = role.trainer
-    resources = {
-        side: {name: amount for name, amount in amounts.items() if name in ("cpu", "memory")}
-        for side, amounts in trainer.get("resources", {}).items()
-        if side in ("requests", "limits")
-    }
     return {
         "name": keys.GATE_CONTAINER,
-        **{k: trainer[k] for k in ("image", "imagePullPolicy", "securityContext") if k in trainer},
+        **role.like_trainer,
         # Kubernetes would take `$(` for a variable, and turns `$$` into `$`.
         "command": ["sh", "-c", _SCRIPT.replace("$(", "$$(")],
-        "resources": resources,
         "volumeMounts": [{"name": keys.GATE_CONTAINER, "mountPath": _MOUNT, "readOnly": True}],
     }
 
@@ -101,6 +93,16 @@ def drop_broken_gates(draft: Draft) -> None:
         draft.events.append(Event("StartGateDropped", message))
     for replica in broken:
         draft.replace(replica)
+
+
+def owed_a_pod(draft: Draft) -> list[Replica]:
+    """Workers that lost their pod with its gate. They run even if the lead has ended meanwhile."""
+    roles = (draft.rules.awaited - set(draft.rules.minimum)) & set(draft.memory.ungated)
+    return [
+        replica
+        for replica in draft.job.members(*sorted(roles))
+        if replica not in draft.current and not draft.ledger.is_over(replica)
+    ]
 
 
 def _is_ready(draft: Draft, replica: Replica) -> bool:

@@ -2,6 +2,11 @@
 allKinds:
 - PyTorchJob
 - MXJob
+- TFJob
+- XGBoostJob
+- MPIJob
+- JAXJob
+- PaddleJob
 kinds:
   pytorchjob:
     name: PyTorchJob
@@ -11,6 +16,26 @@ kinds:
     name: MXJob
     crds:
     - mxjobs.json
+  tfjob:
+    name: TFJob
+    crds:
+    - tfjobs.json
+  xgboostjob:
+    name: XGBoostJob
+    crds:
+    - xgboostjobs.json
+  mpijob:
+    name: MPIJob
+    crds:
+    - mpijobs.json
+  jaxjob:
+    name: JAXJob
+    crds:
+    - jaxjobs.json
+  paddlejob:
+    name: PaddleJob
+    crds:
+    - paddlejobs.json
 fixedFlags:
 - --namespace
 - --enable-scheme
@@ -433,6 +458,491 @@ clusterWide:
         - kubeflow.org
         resources:
         - mxjobs/status
+        verbs:
+        - get
+    TFJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/finalizers
+        verbs:
+        - update
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/status
+        verbs:
+        - get
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/status
+        verbs:
+        - get
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/status
+        verbs:
+        - get
+    XGBoostJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/finalizers
+        verbs:
+        - update
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/status
+        verbs:
+        - get
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/status
+        verbs:
+        - get
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/status
+        verbs:
+        - get
+    MPIJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/finalizers
+        verbs:
+        - update
+      - apiGroups:
+        - ""
+        resources:
+        - configmaps
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      - apiGroups:
+        - ""
+        resources:
+        - serviceaccounts
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      - apiGroups:
+        - rbac.authorization.k8s.io
+        resources:
+        - roles
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      - apiGroups:
+        - ""
+        resources:
+        - pods/exec
+        verbs:
+        - create
+        - get
+      - apiGroups:
+        - rbac.authorization.k8s.io
+        resources:
+        - rolebindings
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/status
+        verbs:
+        - get
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/status
+        verbs:
+        - get
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/status
+        verbs:
+        - get
+    JAXJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/finalizers
+        verbs:
+        - update
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/scale
+        verbs:
+        - get
+        - update
+        - patch
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/scale
+        verbs:
+        - get
+        - update
+        - patch
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/scale
+        verbs:
+        - get
+    PaddleJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/finalizers
+        verbs:
+        - update
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/scale
+        verbs:
+        - get
+        - update
+        - patch
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/scale
+        verbs:
+        - get
+        - update
+        - patch
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/scale
         verbs:
         - get
     volcano:
@@ -890,6 +1400,491 @@ namespaced:
         - kubeflow.org
         resources:
         - mxjobs/status
+        verbs:
+        - get
+    TFJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/finalizers
+        verbs:
+        - update
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/status
+        verbs:
+        - get
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/status
+        verbs:
+        - get
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - tfjobs/status
+        verbs:
+        - get
+    XGBoostJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/finalizers
+        verbs:
+        - update
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/status
+        verbs:
+        - get
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/status
+        verbs:
+        - get
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - xgboostjobs/status
+        verbs:
+        - get
+    MPIJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/finalizers
+        verbs:
+        - update
+      - apiGroups:
+        - ""
+        resources:
+        - configmaps
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      - apiGroups:
+        - ""
+        resources:
+        - serviceaccounts
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      - apiGroups:
+        - rbac.authorization.k8s.io
+        resources:
+        - roles
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      - apiGroups:
+        - ""
+        resources:
+        - pods/exec
+        verbs:
+        - create
+        - get
+      - apiGroups:
+        - rbac.authorization.k8s.io
+        resources:
+        - rolebindings
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/status
+        verbs:
+        - get
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/status
+        verbs:
+        - get
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - mpijobs/status
+        verbs:
+        - get
+    JAXJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/finalizers
+        verbs:
+        - update
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/scale
+        verbs:
+        - get
+        - update
+        - patch
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/scale
+        verbs:
+        - get
+        - update
+        - patch
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - jaxjobs/scale
+        verbs:
+        - get
+    PaddleJob:
+      drawbar-operator:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/finalizers
+        verbs:
+        - update
+      drawbar-admin:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/scale
+        verbs:
+        - get
+        - update
+        - patch
+      drawbar-edit:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/scale
+        verbs:
+        - get
+        - update
+        - patch
+      drawbar-view:
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - kubeflow.org
+        resources:
+        - paddlejobs/scale
         verbs:
         - get
     volcano:

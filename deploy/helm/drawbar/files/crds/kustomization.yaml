@@ -4,3 +4,8 @@ kind: Kustomization
 resources:
 - pytorchjobs.json
 - mxjobs.json
+- tfjobs.json
+- xgboostjobs.json
+- mpijobs.json
+- jaxjobs.json
+- paddlejobs.json
