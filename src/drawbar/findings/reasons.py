@@ -275,6 +275,11 @@ class Reason(Enum):
         "Correct or remove the annotation.",
         blocks=False,
     )
+    FieldIgnored = Advice(
+        "A field of the manifest is accepted, and has no effect on this job.",
+        "Correct or remove the field.",
+        blocks=False,
+    )
     VariableOverridden = Advice(
         "The template sets a rank, size or address variable, and Drawbar's value is used instead.",
         "Remove the variable from the template.",

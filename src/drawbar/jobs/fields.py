@@ -30,6 +30,13 @@ RUN_POLICY = record(
     ),
 )
 
+ELASTIC_FIELDS: Manifest = {
+    "minReplicas": {**COUNT, "minimum": 1},
+    "maxReplicas": {**COUNT, "minimum": 1},
+    "maxRestarts": COUNT,
+    "metrics": list_of(ANY_OBJECT),
+}
+
 _REFERENCE = record(name=STRING, key=STRING, optional=BOOLEAN)
 _VARIABLE = record(
     name=STRING,

@@ -81,7 +81,7 @@ def excuse(draft: Draft, setback: Setback) -> Setback:
 def _lost_nodes(draft: Draft, others: list[Setback]) -> list[Setback]:
     """A silent node may come back, so it counts only once peers fail or its time is up."""
     timeout, failed, lost = draft.settings.lost_node_timeout, {s.replica for s in others}, []
-    peers_failed = draft.restarts_as_group and bool(others)
+    peers_failed = draft.restarts_as_group and any(map(draft.is_vital, failed))
     if not peers_failed and timeout is None:
         return []
     for replica, standing in draft.current.items():

@@ -77,6 +77,8 @@ def advise(draft: Draft, stances: Mapping[str, Stance]) -> None:
     """What deserves a word, though it stops nothing."""
     for problem in draft.bad_settings:
         draft.notes.add(Reason.BadSetting, str(problem))
+    for problem in draft.framework.inert_fields(draft.job):
+        draft.notes.add(Reason.FieldIgnored, str(problem))
     if any(stance.was_overruled for stance in stances.values()):
         draft.notes.add(Reason.MeshRequired, "The pods stay in the mesh, though they ask to leave")
     peers = Peers(draft.framework, draft.job, draft.site)

@@ -90,7 +90,7 @@ class PodMaker:
 
     def _restart_policy(self, replica: Replica) -> str:
         draft, policy = self._draft, self._role.restart_policy
-        if draft.restarts_as_group or replica == draft.rules.keystone or policy == "ExitCode":
+        if draft.is_vital(replica) or policy == "ExitCode":
             return "Never"
         if policy == "Always" and replica.role not in draft.rules.perpetual:
             return "OnFailure"  # finished work never runs again

@@ -44,13 +44,13 @@ def recover(draft: Draft, setbacks: Sequence[Setback]) -> None:
     """Setbacks come cause first."""
     harmless = [s for s in setbacks if _is_harmless(draft, s)]
     rest = [s for s in setbacks if not _is_harmless(draft, s)]
-    keystone = [s for s in rest if s.replica == draft.rules.keystone]
-    if rest and (draft.restarts_as_group or keystone):
-        cause = rest[0]
+    if vital := [s for s in rest if draft.is_vital(s.replica)]:
+        keystone = [s for s in vital if s.replica == draft.rules.keystone]
+        cause = (vital if draft.restarts_as_group else rest)[0]
         if not _awaits_cause(draft, cause, len(rest)):
             cause = cause if draft.restarts_as_group else excuse(draft, cause)
             # An elastic job could spare the first to fail, but never the keystone.
-            fail_attempt(draft, cause.failure, (keystone or rest)[0].replica)
+            fail_attempt(draft, cause.failure, (keystone or vital)[0].replica)
         return
     for setback in harmless:
         _replace(draft, setback)
@@ -93,8 +93,9 @@ def follow_resize(draft: Draft) -> None:
     sizes = {role.name: role.replicas for role in draft.job.roles}
     before = draft.ledger.sizes
     if before and before != sizes:
-        was_group = draft.rules.restart == "group" and not draft.settings.restart
-        if draft.restarts_as_group or was_group:
+        changed = {role for role, _ in before.items() ^ sizes.items()} - draft.rules.bystanders
+        is_fixed = not (draft.settings.restart or changed.issubset(draft.rules.minimum))
+        if is_fixed or (changed and draft.restarts_as_group):
             message = (
                 f"the job was resized from {sum(before.values())} to {draft.job.size} replicas"
             )

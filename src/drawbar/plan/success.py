@@ -11,6 +11,7 @@ from drawbar.jobs.status import moment, seconds_of
 from drawbar.plan.causes import Setback
 from drawbar.plan.conditions import mark_failed, mark_succeeded
 from drawbar.plan.draft import Draft
+from drawbar.plan.gate import owed_a_pod
 from drawbar.plan.restarts import can_spare, may_retry
 from drawbar.plan.standing import Standing
 
@@ -57,6 +58,7 @@ def finish(draft: Draft, setbacks: Sequence[Setback]) -> None:
         for replica, standing in draft.current.items()
         if _is_at_work(draft, replica) or (replica in deciders and _has_helper_at_work(standing))
     ]
+    busy += [draft.names[replica] for replica in owed_a_pod(draft)]
     decided, grace = seconds_of(draft.memory.decided_time), draft.settings.finish_grace
     deadline = draft.job.policy.deadline_seconds
     end = decided + grace
@@ -83,7 +85,7 @@ def _spoils(draft: Draft, setback: Setback) -> bool:
     replica = setback.replica
     if setback.failure.disruption and replica not in draft.ledger.started:
         return False
-    if draft.restarts_as_group:
+    if draft.restarts_as_group and draft.is_vital(replica):
         return True
     return not (may_retry(draft, setback.failure, replica) or can_spare(draft, replica))
 

@@ -1,0 +1,95 @@
+"""A PyTorchJob's `elasticPolicy`: torchrun's rendezvous, and the autoscaler."""
+
+from collections.abc import Iterator
+
+from drawbar.frameworks.base import Framework, Peers, Variable
+from drawbar.jobs.fields import COUNT, ELASTIC_FIELDS, PORT
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import Job, Problem, Replica
+from drawbar.jobs.schema import BOOLEAN, STRING, list_of, record
+
+SCHEMA = record(
+    **ELASTIC_FIELDS,
+    nProcPerNode={**COUNT, "minimum": 1},
+    rdzvBackend=STRING,
+    rdzvHost=STRING,
+    rdzvId=STRING,
+    rdzvPort=PORT,
+    rdzvConf=list_of(record(key=STRING, value=STRING)),
+    standalone=BOOLEAN,
+)
+
+
+def node_range(job: Job) -> tuple[int, int]:
+    policy = job.options["elasticPolicy"]
+    fewest, most = policy.get("minReplicas"), policy.get("maxReplicas")
+    return fewest or most or job.size, most or fewest or job.size
+
+
+def rendezvous_host(framework: Framework, job: Job) -> Replica | None:
+    """The replica that keeps the rendezvous store, unless that lives outside the job."""
+    policy = job.options["elasticPolicy"]
+    if policy.get("rdzvBackend", "c10d") != "c10d" or policy.get("standalone"):
+        return None
+    named = policy.get("rdzvHost", "").split(".")[0]
+    if not named:
+        return job.first("Worker")
+    firsts = (Replica(role.name, 0) for role in job.roles)
+    return next((r for r in firsts if framework.pod_name(job, r) == named), None)
+
+
+def variables(job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
+    policy = job.options["elasticPolicy"]
+    host = rendezvous_host(peers.framework, job)
+    default = host or job.first("Worker")
+    address = peers.host(host) if host else policy.get("rdzvHost") or peers.host(default)
+    port = None if host and peers.is_local else policy.get("rdzvPort")
+    yield Variable("PET_RDZV_ENDPOINT", f"{address}:{port or peers.port(default)}")
+    yield Variable("PET_RDZV_BACKEND", policy.get("rdzvBackend", "c10d"), firm=False)
+    yield Variable("PET_NNODES", "{}:{}".format(*node_range(job)))
+    for name, field in (("PET_MAX_RESTARTS", "maxRestarts"), ("PET_RDZV_ID", "rdzvId")):
+        if field in policy:
+            yield Variable(name, policy[field], firm=False)
+    conf = {entry.get("key", ""): entry.get("value", "") for entry in policy.get("rdzvConf", ())}
+    if host:
+        # torchrun would guess from its host name, which fails on loopback and with hostNetwork.
+        conf.setdefault("is_host", str(int(replica == host)))
+    if conf:
+        yield Variable("PET_RDZV_CONF", ",".join(map("=".join, conf.items())), firm=False)
+    if policy.get("standalone"):
+        yield Variable("PET_STANDALONE", 1, firm=False)
+    # A replaced agent rejoins only with a store of its own, and its name resolves to the old pod.
+    yield Variable("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", 1, firm=False)
+    yield Variable("PET_LOCAL_ADDR", "status.podIP", firm=False, from_field=True)
+
+
+def problems(job: Job) -> Iterator[Problem]:
+    if not job.count("Worker"):
+        yield Problem("spec.elasticPolicy", "needs a Worker; add one, or remove the policy")
+    if job.options.get("nprocPerNode") and "nProcPerNode" in job.options["elasticPolicy"]:
+        yield Problem(
+            "spec.elasticPolicy.nProcPerNode", "is set beside spec.nprocPerNode; remove it"
+        )
+    fewest, most = node_range(job)
+    if fewest > most:
+        yield Problem(
+            "spec.elasticPolicy.minReplicas",
+            f"got {fewest}, which is above maxReplicas ({most}); lower it",
+        )
+
+
+def autoscaler(job: Job) -> Iterator[Manifest]:
+    if metrics := job.options.get("elasticPolicy", {}).get("metrics"):
+        fewest, most = node_range(job)
+        target = {"apiVersion": job.kind.api_version, "kind": job.kind.name, "name": job.name}
+        yield {
+            "apiVersion": "autoscaling/v2",
+            "kind": "HorizontalPodAutoscaler",
+            "metadata": {"name": job.name},
+            "spec": {
+                "scaleTargetRef": target,
+                "minReplicas": fewest,
+                "maxReplicas": most,
+                "metrics": metrics,
+            },
+        }

@@ -1,0 +1,55 @@
+"""PaddleJob: the variables of `paddle.distributed.launch`. Masters are parameter servers."""
+
+from collections.abc import Iterator
+
+from drawbar.frameworks.base import Framework, Peers, Rules, Variable
+from drawbar.jobs.fields import ELASTIC_FIELDS
+from drawbar.jobs.kind import Kind, RoleKind
+from drawbar.jobs.model import Job, Problem, Replica
+
+
+class Paddle(Framework):
+    kind = Kind(
+        name="PaddleJob",
+        framework="paddle",
+        replica_field="paddleReplicaSpecs",
+        roles=(RoleKind("Master"), RoleKind("Worker")),
+        container="paddle",
+        port_name="master",
+        port=36543,
+        restart_policy="OnFailure",
+        options={"elasticPolicy": {"type": "object", "properties": ELASTIC_FIELDS}},
+        scalable=True,
+    )
+
+    def rules(self, job: Job) -> Rules:
+        lead, servers = job.first("Master", "Worker"), job.members("Master")
+        return Rules(
+            lead=lead,
+            masters=servers or [lead],
+            deciders=servers or job.members("Worker"),
+            first=[lead],
+            long_messages=not servers,
+        )
+
+    def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
+        lead = job.first("Master", "Worker")
+        yield Variable("PYTHONUNBUFFERED", 1, firm=False)
+        yield Variable("PADDLE_JOB_ID", job.name)
+        yield Variable("PADDLE_NNODES", job.size)
+        if replica == lead:
+            # The launcher hosts the master only when it is given its own IP, and not its name.
+            yield Variable("POD_IP_DUMMY", "status.podIP", from_field=True)
+        host = "$(POD_IP_DUMMY)" if replica == lead else peers.host(lead)
+        yield Variable("PADDLE_MASTER", f"{host}:{peers.port(lead)}")
+        if job.count("Master"):
+            name = "PADDLE_SERVER_NUM" if replica.role == "Master" else "PADDLE_TRAINER_NUM"
+            yield Variable(name, 1)
+
+    def inert_fields(self, job: Job) -> Iterator[Problem]:
+        if "elasticPolicy" in job.options:
+            yield Problem(
+                "spec.elasticPolicy",
+                "has no effect on a PaddleJob: no autoscaler is made, and a new number of Workers "
+                "restarts them all; remove it, and limit retries with runPolicy.backoffLimit",
+            )

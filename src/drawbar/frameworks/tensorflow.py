@@ -1,0 +1,104 @@
+"""TFJob: `TF_CONFIG`, for collective training, parameter servers and dynamic workers."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from drawbar.frameworks.base import Framework, Peers, Rules, Variable
+from drawbar.jobs.kind import Kind, Manifest, RoleKind
+from drawbar.jobs.model import Job, Problem, Replica
+
+
+class TensorFlow(Framework):
+    kind = Kind(
+        name="TFJob",
+        framework="tensorflow",
+        replica_field="tfReplicaSpecs",
+        roles=tuple(map(RoleKind, ("Chief", "Master", "Worker", "PS", "Evaluator"))),
+        container="tensorflow",
+        port_name="tfjob-port",
+        port=2222,
+        options={"successPolicy": {"type": "string"}, "enableDynamicWorker": {"type": "boolean"}},
+        any_case_roles=True,
+        readable_versions=("v1beta1", "v1beta2"),
+    )
+    variables_for_all = False
+
+    def rules(self, job: Job) -> Rules:
+        lead, chiefs = job.first("Chief", "Master", "Worker"), job.members("Chief", "Master")
+        servers, is_dynamic = job.members("PS"), _is_dynamic(job)
+        workers = job.members("Worker")
+        if job.options.get("successPolicy") != "AllWorkers":
+            workers = workers[:1]
+        return Rules(
+            lead=lead,
+            masters=chiefs or [lead],
+            deciders=chiefs or workers,
+            first=servers or ([] if is_dynamic else [lead]),
+            perpetual=frozenset({"PS", "Evaluator"}),
+            restart="replica" if servers or is_dynamic else "group",
+            bystanders=frozenset({"Evaluator"}),
+            minimum={"Worker": 0 if chiefs else 1} if is_dynamic else {},
+            long_messages=True,
+        )
+
+    def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
+        if job.size == 1:
+            return
+        task = {"type": replica.role.lower(), "index": replica.number}
+        config: Manifest
+        if _is_dynamic(job):
+            config = {"cluster": _sparse_cluster(job, replica, peers), "task": task}
+        else:
+            names = sorted(role.name for role in job.roles)
+            cluster = {name.lower(): _addresses(job, name, peers) for name in names}
+            config = {"cluster": cluster, "task": task, "environment": "cloud"}
+        yield Variable("TF_CONFIG", msgspec.json.encode(config).decode())
+
+    def problems(self, job: Job) -> Iterator[Problem]:
+        if job.count("Chief") and job.count("Master"):
+            yield Problem(job.role("Master").path, "is set beside Chief, its newer name; keep one")
+        if not any(map(job.count, ("Chief", "Master", "Worker"))):
+            yield Problem(
+                f"spec.{self.kind.replica_field}",
+                "has nothing that could finish the job, as PS and Evaluator are never awaited; "
+                "add a Worker or a Chief",
+            )
+
+    def inert_fields(self, job: Job) -> Iterator[Problem]:
+        policy = job.options.get("successPolicy")
+        if policy and (job.count("Chief") or job.count("Master")):
+            chief = job.first("Chief", "Master").role
+            yield Problem("spec.successPolicy", f"has no effect, as the {chief} decides; remove it")
+        elif policy and policy != "AllWorkers":
+            yield Problem(
+                "spec.successPolicy",
+                f"got {policy!r}, which has no effect: Worker 0 decides; "
+                "write AllWorkers, or remove it",
+            )
+
+
+def _is_dynamic(job: Job) -> bool:
+    return bool(job.options.get("enableDynamicWorker"))
+
+
+def _address(job: Job, replica: Replica, peers: Peers) -> str:
+    host = peers.name(replica)
+    if not peers.is_local:
+        host = ".".join(filter(None, (host, job.namespace, "svc", peers.site.cluster_domain)))
+    return f"{host}:{peers.port(replica)}"
+
+
+def _addresses(job: Job, role: str, peers: Peers) -> list[str]:
+    return [_address(job, member, peers) for member in job.members(role)]
+
+
+def _sparse_cluster(job: Job, replica: Replica, peers: Peers) -> Manifest:
+    """Each replica sees its own role and the servers, and no Worker but itself."""
+    is_worker = replica.role == "Worker"
+    own = {str(replica.number): _address(job, replica, peers)} if is_worker else {}
+    cluster: Manifest = {"worker": own}
+    for role in ("PS",) if is_worker else ("PS", replica.role):
+        if job.count(role):
+            cluster[role.lower()] = _addresses(job, role, peers)
+    return cluster

@@ -1,0 +1,38 @@
+"""XGBoostJob: where to find rank 0's tracker, and the list of Workers that LightGBM needs."""
+
+from collections.abc import Iterator
+
+from drawbar.frameworks.base import Framework, Peers, Rules, Variable
+from drawbar.jobs.kind import Kind, RoleKind
+from drawbar.jobs.model import Job, Replica
+
+_MASTER = Replica("Master", 0)
+
+
+class XGBoost(Framework):
+    kind = Kind(
+        name="XGBoostJob",
+        framework="xgboost",
+        replica_field="xgbReplicaSpecs",
+        roles=(RoleKind("Master", single=True, required=True), RoleKind("Worker")),
+        container="xgboost",
+        port_name="xgboostjob-port",
+        port=9999,
+    )
+
+    def rules(self, job: Job) -> Rules:
+        lead = job.first("Master")
+        return Rules(lead=lead, masters=[lead], deciders=job.members("Master"), first=[lead])
+
+    def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
+        yield Variable("MASTER_PORT", peers.port(_MASTER))
+        yield Variable("MASTER_ADDR", peers.host(_MASTER))
+        yield Variable("WORLD_SIZE", job.size)
+        yield Variable("RANK", replica.number + (replica.role == "Worker"))
+        yield Variable("PYTHONUNBUFFERED", 1, firm=False)
+        if workers := job.members("Worker"):
+            yield Variable("WORKER_PORT", peers.port(workers[0]))
+            yield Variable("WORKER_ADDRS", ",".join(map(peers.name, workers)))
+            if peers.is_local:  # where the Workers share an address, and so cannot share a port
+                ports = (str(peers.port(worker)) for worker in workers)
+                yield Variable("DRAWBAR_WORKER_PORTS", ",".join(ports))
