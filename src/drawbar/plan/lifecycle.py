@@ -160,6 +160,8 @@ def _answer(draft: Draft, setbacks: list[Setback]) -> None:
 def _carry_on(draft: Draft, stances: dict[str, Stance]) -> None:
     if draft.memory.decided_time:
         gate.open_gates(draft)
+        if not draft.job.problems:
+            starting.provide_ungated(draft, stances)
     elif not draft.job.problems:
         remove_stale(draft)
         starting.provide(draft, stances)

@@ -57,6 +57,17 @@ def provide(draft: Draft, stances: Mapping[str, Stance], limit: int = MAX_CREATE
     _provide_services(draft, limit, are_pods_done=len(missing) <= limit)
 
 
+def provide_ungated(draft: Draft, stances: Mapping[str, Stance]) -> None:
+    """Once success is decided, only a worker whose gate could not run gets another pod."""
+    for replica in gate.owed_a_pod(draft)[:MAX_CREATES]:
+        if old := draft.observed.pods.get(draft.names[replica]):
+            draft.delete_pod(old)
+        else:
+            role = draft.roles[replica.role]
+            maker = PodMaker(draft, role, stances[role.name], is_gate_open=True)
+            draft.pod_step.append(Create(maker.make(replica)))
+
+
 def _may_create(draft: Draft) -> bool:
     if not gang.is_admitted(draft):
         return False
