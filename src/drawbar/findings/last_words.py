@@ -23,7 +23,9 @@ _PATTERNS = {
     Reason.PeerLost: r"(gloo|Gloo|NCCL|nccl|c10d|TCPStore).{0,300}"
     r"(Connection (reset|closed|refused)|Broken pipe|remote process exited|connectFullMesh failed)"
     r"|RuntimeError: (Connection reset by peer|Broken pipe)|DistNetworkError|ncclRemoteError"
-    r"|RendezvousConnectionError|RendezvousClosedError|Connection closed by peer",
+    r"|RendezvousConnectionError|RendezvousClosedError|Connection closed by peer"
+    # How a spare torchrun agent ends when the others close the rendezvous.
+    r"|'NoneType' object has no attribute 'is_failed'",
 }
 _COMPILED = {reason: re.compile(pattern) for reason, pattern in _PATTERNS.items()}
 _EXCEPTION = re.compile(r"\b[A-Za-z_][\w.]{0,100}(Error|Exception|Interrupt)(:|$)")

@@ -48,7 +48,7 @@ class Reason(Enum):
     )
     QuotaExceeded = Advice(
         "The namespace's ResourceQuota has no room for the job.",
-        "Wait for other work to end, ask for less, or have the quota raised. "
+        "Ask for less, have the quota raised or, if other work is using it, wait. "
         "`kubectl describe resourcequota` shows what is in use.",
     )
     ResourcesRefused = Advice(
@@ -70,7 +70,8 @@ class Reason(Enum):
     )
     Refused = Advice(
         "The API server refused one of the job's objects for another reason.",
-        "Show the message to your cluster's administrator. Drawbar keeps trying.",
+        "Correct what the message names, or show it to your cluster's administrator. Drawbar "
+        "keeps trying.",
     )
     WaitingForGang = Advice(
         "The gang scheduler has not admitted the job's PodGroup.",
@@ -85,8 +86,9 @@ class Reason(Enum):
     )
     StuckTerminating = Advice(
         "A deleted pod is still there, long after its grace period.",
-        "Look for a finalizer or a hung volume with `kubectl describe pod`. Once its processes "
-        "are surely gone, `kubectl delete pod --force` removes it.",
+        "A finalizer must be removed by its controller, or else with `kubectl edit pod POD`. With "
+        "no finalizer, and once the pod's processes are surely gone, use `kubectl delete pod POD "
+        "--force`.",
     )
     SchedulingGated = Advice(
         "A scheduling gate holds the pod back.",
@@ -123,16 +125,17 @@ class Reason(Enum):
     )
     Evicted = Advice(
         "The pod was evicted, by a node drain or by a node that ran short of something.",
-        "Save checkpoints and use restartPolicy: OnFailure, so that the job carries on. "
+        "Under restartPolicy: OnFailure the job restarts by itself, so save checkpoints. "
         "Requests that match real use make eviction rarer.",
     )
     Preempted = Advice(
         "The pod made way for one of higher priority.",
-        "Save checkpoints and use restartPolicy: OnFailure, or use a higher priorityClassName.",
+        "Under restartPolicy: OnFailure the job restarts when there is room, so save checkpoints. "
+        "A higher priorityClassName makes this rarer.",
     )
     NodeLost = Advice(
         "The pod's node went away or restarted.",
-        "Save checkpoints and use restartPolicy: OnFailure, so that the job carries on elsewhere.",
+        "Under restartPolicy: OnFailure the job restarts elsewhere, so save checkpoints.",
     )
     PodDeleted = Advice(
         "Something other than Drawbar deleted the pod.",
@@ -142,6 +145,10 @@ class Reason(Enum):
     PodRejected = Advice(
         "The node turned the pod away before it started. Drawbar replaces it.",
         "If it goes on, show the message to your cluster's administrator.",
+    )
+    TooFewReplicas = Advice(
+        "An elastic job has fewer replicas than it needs to train.",
+        "Scale it up, for example with `kubectl scale`.",
     )
     Resized = Advice(
         "The number of replicas changed, so ranks start again, at no cost in retries.",
@@ -183,7 +190,13 @@ class Reason(Enum):
     )
     ReplicaFailed = Advice(
         "The training program exited with an error.",
-        "Read its last output in status.failures, or with `drawbar why`, and mend the program.",
+        "Correct the error in the program. Its last output is kept in the job's status.failures.",
+    )
+    TracebackWithoutExit = Advice(
+        "A replica's output ends in a traceback, but it still runs, and the others may wait for "
+        "it for ever. Only `drawbar why` and `drawbar run` can see this.",
+        "Correct that error and submit the job again. With the annotation drawbar/stall-timeout, "
+        "such an attempt fails by itself.",
     )
     PeerTimeout = Advice(
         "A rank gave up waiting for the others (NCCL, gloo or the rendezvous).",
@@ -195,9 +208,15 @@ class Reason(Enum):
         "Look for a rank that ended early or crashed. If none did, check for a service mesh or "
         "a NetworkPolicy between the pods.",
     )
+    Silent = Advice(
+        "Every replica runs, and none has printed anything for ten minutes. Only `drawbar why` "
+        "and `drawbar run` can see this.",
+        "If they should have, they may be waiting for one another. With the annotation "
+        "drawbar/stall-timeout, such an attempt fails by itself.",
+    )
     StartTimeout = Advice(
         "The attempt was not Running within drawbar/start-timeout.",
-        "Mend what held it up, or allow more time.",
+        "Allow more time, or remove what held it up.",
     )
     Stalled = Advice(
         "No replica printed anything for drawbar/stall-timeout.",
@@ -209,7 +228,7 @@ class Reason(Enum):
     )
     CrashLoop = Advice(
         "The job keeps failing soon after each restart.",
-        "Mend the cause. Set spec.runPolicy.backoffLimit to make the job give up sooner.",
+        "Correct the cause. Set spec.runPolicy.backoffLimit to make the job give up sooner.",
     )
     ReplicasLost = Advice(
         "Some replicas of an elastic job failed for good. The rest carry on.",
@@ -238,13 +257,13 @@ class Reason(Enum):
     )
     Starting = Advice(
         "Pods are taking a while to start, and nothing has reported an error.",
-        "Wait, or look at their events with `kubectl describe pod`.",
+        "Wait, or look at their events with `kubectl describe pod POD`.",
         warns=False,
     )
     WaitingAtGate = Advice(
         "Pods wait to start until the replicas that they connect to are ready.",
-        "Mend what holds those up. If they are ready only once the others have joined, annotate "
-        'the job with drawbar/start-gate: "false".',
+        "Nothing more is needed once those are ready. If they can be only after the others "
+        'have joined, annotate the job with drawbar/start-gate: "false".',
         warns=False,
     )
     LeadEndedEarly = Advice(

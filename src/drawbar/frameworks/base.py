@@ -29,6 +29,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     restart: Literal["group", "replica"] = "group"
     keystone: Replica | None = None  # losing it restarts the group even under `replica`
     bystanders: frozenset[str] = frozenset()  # roles outside the group, which restart singly
+    entangled: bool = False  # under `replica`, one that comes or goes can make the others fail
     minimum: Mapping[str, int] = {}  # elastic roles, and how few replicas will do
     long_messages: bool = False  # conditions name the namespace, as Kubeflow's do for some kinds
 

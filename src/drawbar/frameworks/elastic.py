@@ -20,10 +20,20 @@ SCHEMA = record(
 )
 
 
+def has_range(job: Job) -> bool:
+    return not job.options["elasticPolicy"].keys().isdisjoint(("minReplicas", "maxReplicas"))
+
+
 def node_range(job: Job) -> tuple[int, int]:
     policy = job.options["elasticPolicy"]
     fewest, most = policy.get("minReplicas"), policy.get("maxReplicas")
     return fewest or most or job.size, most or fewest or job.size
+
+
+def worker_range(job: Job) -> tuple[int, int]:
+    """torchrun counts a Master among its nodes, and `/scale` does not."""
+    fewest, most = (max(1, nodes - job.count("Master")) for nodes in node_range(job))
+    return fewest, most
 
 
 def rendezvous_host(framework: Framework, job: Job) -> Replica | None:
@@ -80,7 +90,7 @@ def problems(job: Job) -> Iterator[Problem]:
 
 def autoscaler(job: Job) -> Iterator[Manifest]:
     if metrics := job.options.get("elasticPolicy", {}).get("metrics"):
-        fewest, most = node_range(job)
+        fewest, most = worker_range(job)
         target = {"apiVersion": job.kind.api_version, "kind": job.kind.name, "name": job.name}
         yield {
             "apiVersion": "autoscaling/v2",

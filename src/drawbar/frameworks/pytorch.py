@@ -52,7 +52,9 @@ class PyTorch(Framework):
             first=[host] if host else [],
             restart="replica",
             keystone=host,
-            minimum={"Worker": max(1, elastic.node_range(job)[0] - job.count("Master"))},
+            entangled=True,
+            # With no range, each agent was told the size that the job had when its pod was made.
+            minimum={"Worker": elastic.worker_range(job)[0]} if elastic.has_range(job) else {},
         )
 
     def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:

@@ -73,6 +73,18 @@ def _pytorch(job: Job) -> Iterator[Problem]:
         return
     if plain:
         yield Problem("spec.elasticPolicy", f"is read only by torchrun, and {remedy}")
+    workers = job.role("Worker")
+    is_told = "max-restarts" in _torchrun_flags(workers) or any(
+        variable["name"] == "PET_MAX_RESTARTS" for variable in workers.trainer.get("env", ())
+    )
+    can_shrink = elastic.get("minReplicas", 0) < elastic.get("maxReplicas", 0)
+    is_bare = _TORCHRUN.search(workers.command_line) and not is_told
+    if can_shrink and is_bare and "maxRestarts" not in elastic:
+        yield Problem(
+            "spec.elasticPolicy",
+            "has no maxRestarts, so torchrun gives up when a peer leaves, and every pod starts "
+            "again; add maxRestarts: 100",
+        )
     if job.size < elastic.get("minReplicas", 0):
         yield Problem(
             "spec.elasticPolicy.minReplicas",

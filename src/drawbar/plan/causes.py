@@ -11,7 +11,7 @@ from drawbar.jobs.status import Failure, moment, seconds_of
 from drawbar.plan.draft import Draft
 from drawbar.plan.standing import latest_exit
 
-_RESIZE_SECONDS = 60  # any failure this soon after a resize is put down to it
+_UPSET_SECONDS = 60  # any failure this soon after a change of members is put down to it
 _ECHO_SECONDS = 1860  # a rank may notice a missing peer only at PyTorch's 30-minute time-out
 
 
@@ -61,11 +61,10 @@ def node_loss(draft: Draft, pod: Pod) -> Failure | None:
 
 def excuse(draft: Draft, setback: Setback) -> Setback:
     """Where replicas restart singly, their peers trip over a resize or a disruption."""
-    failure, resized = setback.failure, draft.memory.resize_time
+    failure = setback.failure
     if failure.disruption:
         return setback
-    allowed = _ECHO_SECONDS if setback.is_echo else _RESIZE_SECONDS
-    if resized and -_RESIZE_SECONDS < setback.time - resized.timestamp() < allowed:
+    if _follows_resize(draft, setback):
         failure = structs.replace(failure, reason=Reason.Resized.name, disruption=True)
     elif setback.is_echo and any(
         earlier.disruption
@@ -76,6 +75,43 @@ def excuse(draft: Draft, setback: Setback) -> Setback:
     ):
         failure = structs.replace(failure, disruption=True)
     return structs.replace(setback, failure=failure)
+
+
+def earlier_cause(draft: Draft, setback: Setback) -> Failure | None:
+    """The failure of a peer, already counted, that has just taken this replica down too.
+
+    Timing is all there is to go by: torchrun's last words are the same whatever the cause.
+    """
+    never = draft.roles[setback.replica.role].restart_policy == "Never"
+    if never or setback.failure.disruption or not draft.rules.entangled:
+        return None
+    recent = (
+        earlier
+        for earlier in reversed(draft.status.failures)
+        if earlier.attempt == draft.attempt
+        and earlier.pod != setback.failure.pod
+        and abs(setback.time - earlier.time.timestamp()) < _UPSET_SECONDS
+    )
+    return next(recent, None)
+
+
+def _follows_resize(draft: Draft, setback: Setback) -> bool:
+    if setback.is_echo and draft.short_roles:
+        return True
+    if not draft.memory.resize_time:
+        return False
+    resized = draft.memory.resize_time.timestamp()
+    # A newcomer upsets its peers when it starts, which may be long after its pod was made.
+    arrivals = (
+        standing.started_time
+        for replica, standing in (draft.current.items() if draft.rules.entangled else ())
+        if replica != setback.replica
+        and standing.started_time
+        and not standing.crashes
+        and -1 <= seconds_of(standing.pod.metadata.creation_timestamp) - resized < _UPSET_SECONDS
+    )
+    allowed = _ECHO_SECONDS if setback.is_echo else _UPSET_SECONDS
+    return any(-_UPSET_SECONDS < setback.time - time < allowed for time in (resized, *arrivals))
 
 
 def _lost_nodes(draft: Draft, others: list[Setback]) -> list[Setback]:

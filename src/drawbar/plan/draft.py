@@ -10,7 +10,7 @@ from msgspec import structs
 
 from drawbar.findings.notes import Notes
 from drawbar.frameworks.base import Framework, Rules
-from drawbar.jobs.model import Job, Replica
+from drawbar.jobs.model import Job, Replica, Role
 from drawbar.jobs.observed import NAME_TAKEN, Observed
 from drawbar.jobs.pods import Pod
 from drawbar.jobs.settings import read_settings
@@ -71,6 +71,11 @@ class Draft:
         by_kind = self.rules.restart if self.job.size > 1 else "replica"
         return (self.settings.restart or by_kind) == "group"
 
+    @cached_property
+    def short_roles(self) -> list[Role]:
+        """Elastic roles that were scaled below their minimum."""
+        return [r for r in self.job.roles if r.replicas < self.rules.minimum.get(r.name, 0)]
+
     def is_vital(self, replica: Replica) -> bool:
         """Whether losing this replica restarts the group."""
         in_group = self.restarts_as_group and replica.role not in self.rules.bystanders
@@ -87,9 +92,13 @@ class Draft:
         newest = max((_number(pod.metadata.labels.attempt) for pod in pods.values()), default=0)
         if newest > self.attempt:
             self.attempt, self.ledger = newest, Ledger()
+        # An attempt makes its pods only once all older ones are gone. From then on, a pod with no
+        # label is one that Kubeflow made while the job was back in its hands.
+        is_under_way = self.job.status.memory is None or self.memory.attempt_time
+        unlabelled = str(self.attempt) if is_under_way else None
         for replica, name in self.names.items():
             pod = pods.get(name)
-            if pod is None or _number(pod.metadata.labels.attempt) != self.attempt:
+            if pod is None or _number(pod.metadata.labels.attempt or unlabelled) != self.attempt:
                 continue
             replacement = _number(pod.metadata.labels.replacement)
             if replacement > self.ledger.replaced.get(replica, 0):

@@ -12,7 +12,7 @@ from drawbar.findings.reasons import Reason
 from drawbar.jobs.model import Replica
 from drawbar.jobs.status import Failure, moment, seconds_of
 from drawbar.plan.actions import Event
-from drawbar.plan.causes import Setback, excuse, node_loss
+from drawbar.plan.causes import Setback, earlier_cause, excuse, node_loss
 from drawbar.plan.conditions import mark_failed, mark_restarting
 from drawbar.plan.draft import Draft
 from drawbar.plan.standing import judge
@@ -48,15 +48,17 @@ def recover(draft: Draft, setbacks: Sequence[Setback]) -> None:
         keystone = [s for s in vital if s.replica == draft.rules.keystone]
         cause = (vital if draft.restarts_as_group else rest)[0]
         if not _awaits_cause(draft, cause, len(rest)):
-            cause = cause if draft.restarts_as_group else excuse(draft, cause)
             # An elastic job could spare the first to fail, but never the keystone.
-            fail_attempt(draft, cause.failure, (keystone or vital)[0].replica)
+            _restart_group(draft, cause, (keystone or vital)[0].replica)
         return
     for setback in harmless:
         _replace(draft, setback)
     for setback in rest:
-        if not draft.status.is_finished:
-            _recover_replica(draft, excuse(draft, setback))
+        excused = excuse(draft, setback)
+        # An agent that finds the rendezvous closed can end just before those that succeeded.
+        may_be_late = draft.rules.entangled and not excused.failure.disruption
+        if not (draft.status.is_finished or (may_be_late and _awaits_cause(draft, excused, 1))):
+            _recover_replica(draft, excused)
 
 
 def fail_attempt(draft: Draft, failure: Failure, replica: Replica | None = None) -> None:
@@ -142,12 +144,26 @@ def _awaits_cause(draft: Draft, cause: Setback, failed: int) -> bool:
     return cause.is_echo and others_run and cause.time <= draft.now + 1 and not draft.is_due(due)
 
 
+def _restart_group(draft: Draft, cause: Setback, replica: Replica) -> None:
+    cause = cause if draft.restarts_as_group else excuse(draft, cause)
+    if earlier := earlier_cause(draft, cause):
+        first = next((r for r, name in draft.names.items() if name == earlier.pod), replica)
+        mark_restarting(draft, _why(draft, earlier, first))
+        draft.begin_attempt(backoff_seconds(streak(draft.status.failures)))
+    else:
+        fail_attempt(draft, cause.failure, replica)
+
+
 def _recover_replica(draft: Draft, setback: Setback) -> None:
     replica, failure = setback.replica, setback.failure
+    is_counted = earlier_cause(draft, setback) is not None
     if setback.crashes:
         draft.ledger.crashes[replica] = draft.current[replica].crashes
-        if not _is_past_limit(draft, failure, setback.crashes):
+        if not (is_counted or _is_past_limit(draft, failure, setback.crashes)):
             _count(draft, failure, setback.crashes)
+    elif is_counted:
+        draft.replace(replica)
+        draft.delay(backoff_seconds(streak(draft.status.failures)))
     elif not may_retry(draft, failure, replica) and can_spare(draft, replica):
         draft.ledger.lost.add(replica)
         draft.record(failure)

@@ -87,6 +87,8 @@ def _spoils(draft: Draft, setback: Setback) -> bool:
         return False
     if draft.restarts_as_group and draft.is_vital(replica):
         return True
+    if setback.is_echo and draft.rules.entangled:  # it came too late to take part
+        return False
     return not (may_retry(draft, setback.failure, replica) or can_spare(draft, replica))
 
 
