@@ -52,6 +52,7 @@ def say(text):
 
 def train(steps, step_seconds, checkpoint):
     rank = dist.get_rank()
+    say(f"joined a group of {dist.get_world_size()}")
     torch.manual_seed(0)
     model = DistributedDataParallel(
         nn.Sequential(nn.Linear(FEATURES, 32), nn.Tanh(), nn.Linear(32, 1))
