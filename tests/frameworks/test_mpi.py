@@ -151,7 +151,7 @@ def kubexec(tmp_path):
     kubectl.chmod(0o755)
 
     def run(*words, container="mpi"):
-        script = mpi_files.agent(str(kubectl), "ml", container, "job-launcher")
+        script = mpi_files.agent(mpi_files.Route(str(kubectl), "ml", container, "job-launcher"))
         command = ["sh", "-c", script, "kubexec.sh", *words]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 

@@ -34,6 +34,10 @@ _FIRM = {
     "PRTE_MCA_plm_ssh_agent": _AGENT,
     "PRTE_MCA_prte_default_hostfile": f"{files.FOLDER}/{files.HOSTFILE}",
 }
+_ONE_HOST = {
+    "PRTE_MCA_prte_default_hostfile": f"{files.FOLDER}/{files.ONE_HOSTFILE}",
+    "PRTE_MCA_odls_base_exec_agent": f"{files.FOLDER}/{files.RANK_AGENT}",
+}
 _DEFAULTS = {
     "I_MPI_HYDRA_BOOTSTRAP": "rsh",
     "I_MPI_HYDRA_BOOTSTRAP_EXEC": _AGENT,
@@ -41,6 +45,7 @@ _DEFAULTS = {
     # In a large job, Workers would be asked to start other Workers, and they have no kubectl.
     "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
     "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+    "OMPI_MCA_if_base_do_not_resolve": "1",  # hosts are pod names, which DNS does not know
 }
 _DOTTED_NAMES = {"OMPI_MCA_orte_keep_fqdn_hostnames": "1", "PRTE_MCA_prte_keep_fqdn_hostnames": "1"}
 _NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}
@@ -101,7 +106,8 @@ class MPI(Framework):
     def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
         if replica != _LAUNCHER:
             return
-        yield from (Variable(name, value) for name, value in _FIRM.items())
+        firm = {**_FIRM, **(_ONE_HOST if peers.is_local and job.count("Worker") else {})}
+        yield from (Variable(name, value) for name, value in firm.items())
         has_gpus = launcher_computes(job) or gpu_count(pod_amounts(job.role("Launcher").pod_spec))
         defaults = {
             **_DEFAULTS,
@@ -170,12 +176,15 @@ class MPI(Framework):
         hosts = own + [self.pod_name(job, worker) for worker in job.members("Worker")]
         kubectl = site.loopback.kubectl if site.loopback else mpi_pods.KUBECTL
         container = job.role("Worker").container if job.count("Worker") else ""
+        route = files.Route(kubectl, job.namespace, container, launcher)
         data = {
-            files.AGENT: files.agent(kubectl, job.namespace, container, launcher),
+            files.AGENT: files.agent(route, is_local=bool(site.loopback)),
             files.HOSTFILE: files.hostfile(hosts, slots(job)),
             files.HYDRA_HOSTFILE: files.hydra_hostfile(hosts, slots(job)),
             files.DISCOVERY: files.discovery(own + sorted(running), slots(job)),
         }
+        if site.loopback and job.count("Worker"):
+            data |= files.one_machine(route, hosts, slots(job))
         return {**_head(job, "v1", "ConfigMap", f"{job.name}-config"), "data": data}
 
 

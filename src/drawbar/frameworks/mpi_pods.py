@@ -12,7 +12,7 @@ _CONFIG_MOUNT = {"name": _CONFIG_VOLUME, "mountPath": files.FOLDER}
 _KUBECTL_MOUNT = {"name": _KUBECTL_VOLUME, "mountPath": "/opt/kube"}
 
 # As the first process, a bare `sleep` would ignore SIGTERM and reap no orphans.
-_IDLE = "trap 'exit 143' TERM INT; sleep 31536000 & wait $!"
+_IDLE = "trap 'exit 143' TERM INT; sleep 31536000 & wait $! 2>/dev/null"
 # Kubernetes turns `$$` into `$`.
 _DELIVER = (
     'found=$$(command -v kubectl) || {{ echo "{complaint}"; exit 1; }}; '
@@ -33,13 +33,13 @@ def worker(role: Role, config: str) -> Manifest:
         for container in role.pod_spec["containers"]
     ]
     spec = {**role.pod_spec, "containers": containers}
-    return {**role.template, "spec": _mount(spec, _config(config, files.AGENT), _CONFIG_MOUNT)}
+    volume = _config(config, items=[{"key": files.AGENT, "path": files.AGENT}])
+    return {**role.template, "spec": _mount(spec, volume, _CONFIG_MOUNT)}
 
 
 def launcher(role: Role, config: str, account: str, kubectl_image: str | None) -> Manifest:
     """With None for an image, no kubectl is delivered. An empty name means the Launcher's own."""
-    names = (files.AGENT, files.HOSTFILE, files.HYDRA_HOSTFILE, files.DISCOVERY)
-    spec = _mount(role.pod_spec, _config(config, *names), _CONFIG_MOUNT)
+    spec = _mount(role.pod_spec, _config(config), _CONFIG_MOUNT)
     spec["serviceAccountName"] = account
     if kubectl_image is not None:
         spec = _mount(spec, {"name": _KUBECTL_VOLUME, "emptyDir": {}}, _KUBECTL_MOUNT)
@@ -59,9 +59,8 @@ def _delivery(role: Role, image: str) -> Manifest:
     }
 
 
-def _config(config: str, *names: str) -> Manifest:
-    items = [{"key": n, "path": n, "mode": 0o555 if n.endswith(".sh") else 0o444} for n in names]
-    return {"name": _CONFIG_VOLUME, "configMap": {"name": config, "items": items}}
+def _config(config: str, **only: list[Manifest]) -> Manifest:
+    return {"name": _CONFIG_VOLUME, "configMap": {"name": config, "defaultMode": 0o555, **only}}
 
 
 def _mount(spec: Manifest, volume: Manifest, mount: Manifest) -> Manifest:

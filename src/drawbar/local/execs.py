@@ -13,8 +13,10 @@ from drawbar.local.processes import Launch
 _KUBECTL = """\
 #!/bin/sh
 # kubectl exec --namespace=NAME --container=NAME POD -- COMMAND
+# With `enter` for `exec`, the caller's other variables stay.
 door="${0%/*}/$4/${3#--container=}"
 [ -f "$door" ] || { echo "Error: $4 is not a running pod of this job" >&2; exit 1; }
+[ "$1" != enter ] || { shift 5; exec /bin/sh "$door" "$@"; }
 shift 5
 exec /usr/bin/env -i /bin/sh "$door" "$@"
 """

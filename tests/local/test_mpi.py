@@ -1,0 +1,60 @@
+"""MPIJobs on this machine, where the runner stands in for `kubectl exec`."""
+
+import signal
+
+import pytest
+
+from tests.local.project import EXAMPLES, holder, said
+from tests.support.jobs import role
+from tests.support.mpi import assert_trained, mpi, mpi_environment
+
+EXAMPLE = EXAMPLES / "mpi/job.yaml"
+KUBEXEC = '"$OMPI_MCA_plm_rsh_agent"'
+
+
+def scripted(script, worker=None):
+    return mpi(Launcher=role(command=["sh", "-c", script]), Worker=worker or role(2))
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("library", ["openmpi4", "openmpi5"])
+def test_the_example_trains_with_its_ranks_in_the_workers(project, library):
+    assert_trained(project.run(EXAMPLE, "--python", mpi_environment(library)).stdout)
+
+
+@pytest.mark.frameworks
+def test_open_mpi_5_with_a_hostfile_of_its_own_fails_and_does_not_hang(project):
+    command = ["mpirun", "--allow-run-as-root", "--hostfile", "/etc/mpi/hostfile", "true"]
+    done = project.run(EXAMPLE, "--python", mpi_environment("openmpi5"), "--", *command, status=1)
+    assert "Remove --hostfile" in done.stdout
+
+
+def test_a_command_runs_with_the_workers_variables_and_only_in_the_jobs_pods(project):
+    secret = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}}
+    script = (
+        f"export OWN=1; {KUBEXEC} -x job-worker-1 'echo $HOSTNAME [$OWN] \"$TOKEN\"; exit 7'; "
+        f"echo exit $?; {KUBEXEC} elsewhere true; echo exit $?"
+    )
+    keys = holder("Secret", "keys", stringData={"token": "it's $(id) `id`"})
+    done = project.run(project.write(scripted(script, role(2, env=[secret])), keys))
+    assert said(done.stdout, "launcher") == [
+        "job-worker-1 [] it's $(id) `id`",
+        "exit 7",
+        "Error: elsewhere is not a running pod of this job",
+        "exit 1",
+    ]
+
+
+def test_a_command_on_the_command_line_replaces_the_launchers_alone(project):
+    done = project.run(mpi(), "--workers", "3", "--", "cat", "/etc/mpi/hostfile")
+    assert said(done.stdout, "launcher") == [f"job-worker-{n} slots=1" for n in range(3)]
+    assert said(done.stdout, "worker-0") == []
+
+
+def test_daemons_that_the_launcher_started_in_workers_are_stopped_with_it(project):
+    daemon = "(sleep 300 >/dev/null 2>&1 &); touch started"
+    process = project.start(scripted(f"{KUBEXEC} job-worker-0 '{daemon}'; sleep 301"))
+    project.wait_for("started")
+    assert any("sleep 300" in line for line in project.processes())
+    process.send_signal(signal.SIGINT)
+    project.finish(process, 130)  # which checks that no process is left
