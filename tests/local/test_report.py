@@ -40,7 +40,7 @@ def test_the_first_finding_is_the_cause_and_is_told_once():
     findings = (Finding("Root", "the root", "mend it"), Finding("Leaf", "a consequence", "wait"))
     report = build_report(job_in("Created", ready="0/2", findings=findings), [], NOW)
     assert str(ReportText(report)).splitlines() == [
-        "PyTorchJob demo is Created, 0/2 ready: Root",
+        "PyTorchJob demo has not started, 0/2 ready: Root",
         "",
         "Cause:   the root",
         "Remedy:  mend it",

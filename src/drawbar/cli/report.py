@@ -2,11 +2,13 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from drawbar.findings.last_words import telling_line
 from drawbar.findings.report import ReplicaRow, Report, headline
-from drawbar.jobs.status import FAILED, SUCCEEDED
-from drawbar.jobs.text import printable
+from drawbar.jobs.settings import format_duration
+from drawbar.jobs.status import FAILED, SUCCEEDED, Finding
+from drawbar.jobs.text import listed, printable
 
 _BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "1;31", "1;32", "1;33"
 _MOST_ROWS = 24
@@ -28,7 +30,8 @@ class ReportText:
 
     def __str__(self) -> str:
         told = [self.verdict(), self.cause(), self.last_lines(), self.findings()]
-        return "\n".join(filter(None, [*told, self.replicas(), self.failures()]))
+        unread = "".join(self.paragraph("Note", gap) for gap in self._report.unread)
+        return "\n".join(filter(None, [*told, self.replicas(), self.failures(), unread]))
 
     def verdict(self) -> str:
         report = self._report
@@ -40,7 +43,21 @@ class ReportText:
 
     def cause(self) -> str:
         report = self._report
-        return self.paragraph("Cause", report.cause) + self.paragraph("Remedy", report.remedy)
+        told = next((f for f in report.findings if f.message == report.cause), None)
+        parts = {"Cause": report.cause, **self._scope(told), "Remedy": report.remedy}
+        return "".join(self.paragraph(label, text) for label, text in parts.items())
+
+    def _scope(self, finding: Finding | None) -> dict[str, str]:
+        """Which pods, unless the message says so, and since when."""
+        scope = {}
+        if finding and finding.pods and finding.pods[0] not in finding.message:
+            scope["Pods"] = listed([*finding.pods, *[""] * (finding.count - len(finding.pods))])
+        if finding and finding.since and self._now:
+            scope["Since"] = f"{_clock(finding.since)} ({self._age(finding.since)} ago)"
+        return scope
+
+    def _age(self, time: datetime) -> str:
+        return format_duration(max(0, int((self._now or 0) - time.timestamp())))
 
     def last_lines(self) -> str:
         title = self._styled(f"Last lines of {_line(self._report.culprit)}:", _BOLD)
@@ -52,19 +69,27 @@ class ReportText:
         report = self._report
         return "\n".join(
             self.paragraph("Also" if report.cause else "Note", finding.message)
+            + self.paragraph("", pods and f"This concerns {pods}.")
             + self.paragraph("", "" if finding.remedy == report.remedy else finding.remedy)
             for finding in report.findings
             if finding.message not in report.cause
+            for pods in [self._scope(finding).get("Pods", "")]
         )
 
     def replicas(self, *, nodes: bool = True) -> str:
         rows = list(self._report.replicas)
         telling = sorted(rows, key=lambda r: (r.pod != self._report.culprit, r.state in _HEALTHY))
         shown = {row.pod for row in telling[:_MOST_ROWS]}
-        cells = [_cells(row, nodes) for row in rows if row.pod in shown]
-        head = ("REPLICA", "STATE", "EXIT", "RESTARTS", "NODE", "LAST OUTPUT")
+        cells = [_cells(row, nodes, self._quiet(row)) for row in rows if row.pod in shown]
+        has_events = any(row.event and not row.last_line for row in rows)
+        last = "LAST OUTPUT OR EVENT" if has_events else "LAST OUTPUT"
+        head = ("REPLICA", "STATE", "EXIT", "RESTARTS", "NODE", "QUIET", last)
         more = f"and {len(rows) - len(shown)} more\n" if len(rows) > len(shown) else ""
         return "".join(self._table(head, cells)) + more
+
+    def _quiet(self, row: ReplicaRow) -> str:
+        is_known = self._now and row.state == "Running"
+        return self._age(row.last_output_time) if is_known and row.last_output_time else ""
 
     def failures(self) -> str:
         """Left out where the only failure is the one that the verdict names."""
@@ -74,7 +99,7 @@ class ReportText:
         rows = [
             (
                 str(failure.attempt),
-                failure.time.astimezone().strftime("%b %d %H:%M:%S"),
+                _clock(failure.time),
                 headline(failure),
                 failure.message or telling_line(failure.output),
             )
@@ -110,13 +135,18 @@ class ReportText:
         return f"\x1b[{style}m{text}\x1b[0m" if self._colour and style else text
 
 
-def _cells(row: ReplicaRow, nodes: bool) -> tuple[str, ...]:
+def _clock(time: datetime) -> str:
+    return time.astimezone().strftime("%b %d %H:%M:%S")
+
+
+def _cells(row: ReplicaRow, nodes: bool, quiet: str) -> tuple[str, ...]:
     return (
         row.pod,
         row.state,
         "" if row.exit_code is None else str(row.exit_code),
         str(row.restarts or ""),
         row.node if nodes else "",
+        quiet,
         row.last_line or row.event,
     )
 

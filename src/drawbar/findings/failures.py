@@ -1,5 +1,7 @@
 """Puts a recorded failure into words."""
 
+import re
+
 from drawbar.findings.last_words import recognise, telling_line
 from drawbar.findings.notes import sentence
 from drawbar.findings.reasons import Reason
@@ -17,6 +19,10 @@ _HAPPENED = {
     Reason.StorageLimitExceeded: "was evicted for its use of local disk",
     Reason.DeadlineExceeded: "ran past its own activeDeadlineSeconds",
 }
+_RUNTIME_ERROR = re.compile(
+    r".*unable to start container process: (?:error during container init: )?(.*?)(?:: unknown)?"
+)
+_SAYS_NOTHING = ("Eviction API: evicting",)
 
 
 def exit_reason(kubelet_reason: str, exit_code: int, output: str, *, is_init: bool) -> Reason:
@@ -45,8 +51,12 @@ def describe(failure: Failure) -> str:
     if reason is Reason.InitContainerFailed:
         who = f"Init container {failure.container} of {who}"
     if reason in _HAPPENED:
-        where = f" (node {failure.node})" if failure.disruption and failure.node else ""
-        return f"{who} {_HAPPENED[reason]}{where}. {sentence(failure.message)}".strip()
+        is_of_node = failure.disruption and failure.node and reason is not Reason.PodDeleted
+        where = f" (node {failure.node})" if is_of_node else ""
+        said = "" if failure.message in _SAYS_NOTHING else sentence(failure.message)
+        return f"{who} {_HAPPENED[reason]}{where}. {said}".strip()
+    if never_ran := _RUNTIME_ERROR.fullmatch(failure.output.strip()):
+        return sentence(f"{who} could not start: {never_ran[1]}")
     if failure.exit_code is None:
         return f"{who} failed. {sentence(failure.message)}".strip()
     signal = f" ({_SIGNALS[failure.exit_code]})" if failure.exit_code in _SIGNALS else ""

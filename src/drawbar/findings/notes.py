@@ -16,6 +16,7 @@ _MAX_MESSAGES = 3  # that differ, under one reason
 @dataclass
 class _Note:
     remedy: str
+    fallback: str = ""
     messages: list[str] = field(default_factory=list)
     pods: dict[str, None] = field(default_factory=dict)
 
@@ -42,6 +43,13 @@ class Notes:
             note.messages.append(message)
         note.pods.update(dict.fromkeys(pods))
 
+    def add_vaguely(self, reason: Reason, message: str, pods: Iterable[str]) -> None:
+        """The message is used only if there is no other for this reason, now or from before."""
+        note = self._notes.setdefault(reason, _Note(reason.value.remedy))
+        earlier = self._earlier.get(reason.name)
+        note.fallback = earlier.message if earlier else message
+        note.pods.update(dict.fromkeys(pods))
+
     def keep(self, *reasons: Reason) -> None:
         """Carry over findings whose evidence does not last."""
         self._kept.update({r: self._earlier[r.name] for r in reasons if r.name in self._earlier})
@@ -62,9 +70,10 @@ class Notes:
         if reason not in self._notes:
             return self._kept[reason]
         note, earlier = self._notes[reason], self._earlier.get(reason.name)
+        messages = note.messages or [note.fallback]
         return Finding(
             reason=reason.name,
-            message=head(" ".join(map(sentence, note.messages)), MAX_MESSAGE_BYTES),
+            message=head(" ".join(map(sentence, messages)), MAX_MESSAGE_BYTES),
             remedy=note.remedy,
             since=earlier.since if earlier else stamp(self._now),
             count=len(note.pods),

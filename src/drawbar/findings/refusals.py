@@ -3,6 +3,7 @@
 import re
 
 from drawbar.findings.reasons import Reason
+from drawbar.jobs.labels import GATE_CONTAINER
 from drawbar.jobs.observed import NAME_TAKEN, Refusal
 
 _WORDINGS = {
@@ -35,7 +36,15 @@ def describe(refusal: Refusal) -> str:
     if refusal.reason == NAME_TAKEN:
         return f"{refusal.kind} {refusal.name} exists and does not belong to this job"
     why = re.sub(rf'^\S+ "{re.escape(refusal.name)}" is (forbidden|invalid): ', "", refusal.message)
-    return f"The API server refused to {refusal.verb} a {refusal.kind}: {why}"
+    return f"The API server refused to {refusal.verb} a {refusal.kind}: {_without_gate(why)}"
+
+
+def _without_gate(why: str) -> str:
+    """The gate copies the training container, so it breaks the same rules and is mended with it."""
+    why = re.sub(rf'containers "{GATE_CONTAINER}", ("[^"]+")(?!,)', r"container \1", why)
+    why = re.sub(rf'"{GATE_CONTAINER}", |{GATE_CONTAINER},', "", why)
+    repeated = re.fullmatch(r"\[(.{1,500}), \1\]", why)
+    return repeated[1] if repeated else why
 
 
 def exceeded_quota(refusal: Refusal) -> tuple[str, dict[str, str]] | None:

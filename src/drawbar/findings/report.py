@@ -18,10 +18,12 @@ from drawbar.jobs.observed import PodEvent
 from drawbar.jobs.pods import ContainerStatus, Pod
 from drawbar.jobs.settings import format_duration
 from drawbar.jobs.status import (
+    CREATED,
     FAILED,
     MAX_FINDING_PODS,
     RUNNING,
     SUCCEEDED,
+    SUSPENDED,
     Failure,
     Finding,
     moment,
@@ -30,6 +32,7 @@ from drawbar.jobs.text import counted, listed
 
 SILENCE_SECONDS = 600  # of every replica, before it is worth a word
 _LAST_LINES = 15
+_NEVER_SEEN = "ContainerStatusUnknown"  # the kubelet's made-up exit of a container that never ran
 # A traceback, with at most a few lines after it: a program that went on has caught its error.
 _FINAL_TRACEBACK = re.compile(
     r"^(?:\[rank\d+\]: )?  File \".*\n(?:(?:\[rank\d+\]: )?  .*\n)*"
@@ -74,6 +77,7 @@ class Report(_Shown, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()  # the root cause first
     replicas: tuple[ReplicaRow, ...] = ()
     failures: tuple[Failure, ...] = ()  # the oldest first
+    unread: tuple[str, ...] = ()  # the evidence that could not be had, and why
 
 
 def build_report(
@@ -151,15 +155,22 @@ def _verdict(job: Job, findings: tuple[Finding, ...]) -> str:
     if failed := status.condition(FAILED) if status.holds(FAILED) else None:
         fatal = _fatal_failure(job)
         return f"Failed{after}: {headline(fatal) if fatal else failed.reason}"
-    ready = f", {status.ready} ready" if status.ready else ""
+    if job.deleting:
+        return "is being deleted"
     reason = next((f": {f.reason}" for f in findings if blocks(f.reason)), "")
-    return f"is {status.state}{ready}{reason}"
+    if status.state == SUSPENDED:
+        return f"is {SUSPENDED}{reason.removesuffix(f': {SUSPENDED}')}"
+    state = "has not started" if status.state == CREATED else f"is {status.state}"
+    facts = [state, *([f"{status.ready} ready"] if status.ready else []), *spent]
+    return f"{', '.join(facts)}{reason}"
 
 
 def _row(job: Job, pod: Pod, output: LastOutput | None, event: PodEvent | None) -> ReplicaRow:
     role = next((r for r in job.roles if r.name.lower() == pod.metadata.labels.role), None)
     trainer = pod.container(role.container) if role else None
     ended = trainer.last_exit if trainer and not trainer.state.running else None
+    if ended and ended.reason == _NEVER_SEEN:
+        ended = None
     text = output.text if output else ended.message if ended else ""
     return ReplicaRow(
         pod=pod.name,
@@ -177,11 +188,15 @@ def _row(job: Job, pod: Pod, output: LastOutput | None, event: PodEvent | None) 
 def _state(pod: Pod, trainer: ContainerStatus | None) -> str:
     if pod.node_lost_time:
         return "NodeLost"
+    if pod.is_terminating and pod.metadata.finalizers:
+        return "Terminating"
     if trainer and (ended := trainer.state.terminated):
         if _was_stopped(pod, ended.finished_at):
             return "Stopped"
         if ended.exit_code == 0:
             return "Succeeded"
+        if pod.spec.active_deadline_seconds == 1:  # how Drawbar stops a pod and keeps its logs
+            return "Stopped"
         return pod.status.reason or ("Failed" if ended.reason in ("", "Error") else ended.reason)
     for step in pod.init_steps:
         ended = step.state.terminated
@@ -215,7 +230,8 @@ def _output_findings(
     job: Job, rows: Iterable[ReplicaRow], output: Mapping[str, LastOutput], now: float
 ) -> Iterator[Finding]:
     """What only the replicas' output can show, since their pods look healthy."""
-    running = [row.pod for row in rows if row.state == "Running" and row.pod in output]
+    everyone = [row.pod for row in rows if row.state == "Running"]
+    running = [pod for pod in everyone if pod in output]
     if not running or not job.status.holds(RUNNING):
         return
     raised = {
@@ -223,23 +239,23 @@ def _output_findings(
         for pod in sorted(running, key=lambda pod: output[pod].time or now)
         if (match := _FINAL_TRACEBACK.search(output[pod].text.rstrip()))
     }
-    remedy = "set the annotation drawbar/stall-timeout, so that such an attempt fails by itself."
     if raised:
         pods = list(raised)
         yield Finding(
-            "TracebackWithoutExit",
+            Reason.TracebackWithoutExit.name,
             f"{listed(pods)} printed a traceback and did not exit: {raised[pods[0]]}",
-            f"Fix that error and submit the job again; {remedy}",
+            Reason.TracebackWithoutExit.value.remedy,
+            since=moment(time) if (time := output[pods[0]].time) else None,
             count=len(pods),
             pods=tuple(pods[:MAX_FINDING_PODS]),
         )
     since = job.status.memory and job.status.memory.running_time
     last = max([since.timestamp() if since else 0.0, *(output[p].time or 0.0 for p in running)])
-    if last and now - last >= SILENCE_SECONDS:
+    if last and now - last >= SILENCE_SECONDS and running == everyone:
         yield Finding(
-            "Silent",
+            Reason.Silent.name,
             f"No replica has printed anything for {format_duration(now - last)}.",
-            f"If they should have, they may be waiting for one another; {remedy}",
+            Reason.Silent.value.remedy,
             since=moment(last),
             count=len(running),
             pods=tuple(running[:MAX_FINDING_PODS]),

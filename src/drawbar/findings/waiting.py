@@ -4,10 +4,14 @@ import re
 
 from msgspec import Struct
 
+from drawbar.findings.notes import sentence
 from drawbar.findings.reasons import Reason
+from drawbar.jobs.kind import Manifest
 from drawbar.jobs.labels import GATE_CONTAINER
+from drawbar.jobs.model import Role
 from drawbar.jobs.observed import PodEvent
 from drawbar.jobs.pods import Pod, Waiting
+from drawbar.jobs.text import listed
 
 _PULL_ERRORS = frozenset(
     {
@@ -21,7 +25,18 @@ _PULL_ERRORS = frozenset(
     }
 )
 _ORDINARY = frozenset({"", "ContainerCreating", "PodInitializing", "CrashLoopBackOff"})
-_BACK_OFF = re.compile(r'^Back-off pulling image "[^"]*": (ErrImagePull: )?')
+# The kubelet alternates between the error and a back-off, which since 1.32 quotes the error.
+_BARE_BACK_OFF = re.compile(r'Back-off pulling image "[^"]*"')
+_PULL_LAYERS = re.compile(
+    r"(Back-off pulling image|failed to pull and unpack image|failed to resolve reference"
+    r'|Failed to apply default image tag|couldn\'t parse image name) "(?P<image>[^"]*)"(: |$)'
+    r"|ErrImagePull: |rpc error: code = \w+ desc = |failed to do request: "
+)
+# What follows says that preemption would not help, or is an internal error of that step.
+_SCHEDULER_ASIDES = re.compile(
+    r" (no new claims to deallocate, )?preemption: .*|(?<=\.) not found$"
+)
+_OWN_NAME = re.compile(r' \(pod: "[^"]*", container: [^)]*\)')
 _MISSING_CONFIG = re.compile(
     r'(secret|configmap) "[^"]*" not found|couldn\'t find key.*|\w+ references non-existent .*',
     re.IGNORECASE,
@@ -33,27 +48,35 @@ class Wait(Struct, frozen=True):
     reason: Reason
     message: str
     is_usual: bool = False  # part of every start-up, so worth a finding only when it lasts
+    is_vague: bool = False  # an earlier message for the same reason says more
 
 
-def diagnose(pod: Pod, event: PodEvent | None) -> Wait | None:
-    """None if nothing but the start gate, or a crash that is reported apart, holds the pod."""
+SETTING_UP = Wait(Reason.Starting, "The pods are being set up", True)
+
+
+def diagnose(pod: Pod, role: Role) -> Wait | None:
+    """None if nothing but the start gate holds the pod."""
     if not pod.spec.node_name:
-        return _unscheduled(pod)
+        return _unscheduled(pod, role.pod_spec)
     containers = (*pod.status.init_container_statuses, *pod.status.container_statuses)
     for container in containers:
         waiting = container.state.waiting
         if waiting and waiting.reason not in _ORDINARY:
-            return _container_error(waiting)
+            return _container_error(waiting, _image(role, container.name))
     for step in pod.init_steps:
         if step.state.running and step.name == GATE_CONTAINER and pod.is_gated:
             return None
         if step.state.running and step.name != GATE_CONTAINER:
-            return Wait(Reason.InitContainerRunning, f"Init container {step.name} runs", True)
+            if step.restart_count:
+                message = f"Init container {step.name} has failed before, and runs again"
+                return Wait(Reason.InitContainerFailed, message, True, is_vague=True)
+            message = f"Init container {step.name} is still running"
+            return Wait(Reason.InitContainerRunning, message, True)
     for container in containers:
         if container.state.waiting and container.state.waiting.reason == "CrashLoopBackOff":
             message = f"Container {container.name} keeps failing, so training has not begun"
             return Wait(Reason.InitContainerFailed, message, True)
-    return (event and from_event(event)) or Wait(Reason.Starting, "The pod is being set up", True)
+    return SETTING_UP
 
 
 def from_event(event: PodEvent) -> Wait | None:
@@ -63,30 +86,46 @@ def from_event(event: PodEvent) -> Wait | None:
         if missing := _MISSING_CONFIG.search(event.message):
             return Wait(Reason.ConfigMissing, f"A volume cannot be filled: {missing[0]}")
         return Wait(Reason.VolumeNotReady, event.message)
-    if event.reason.startswith("Failed") and event.reason != "FailedScheduling":
+    # The pod's status is about to tell of these two, and tells it better.
+    if event.reason.startswith("Failed") and event.reason not in ("Failed", "FailedScheduling"):
         # Each try at a sandbox has a new ID, which would make the same cause look new.
         return Wait(Reason.CannotStart, re.sub(r' ?"?[0-9a-f]{64}"?', "", event.message), True)
     return None
 
 
-def _unscheduled(pod: Pod) -> Wait:
+def _unscheduled(pod: Pod, template: Manifest) -> Wait:
     if pod.spec.scheduling_gates:
         gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
         return Wait(Reason.SchedulingGated, f"Scheduling waits for {gates}")
     verdict = pod.condition("PodScheduled", "False")
     if verdict is None or verdict.reason == "SchedulingGated":
-        return Wait(Reason.Unschedulable, "No scheduler has looked at the pod", True)
-    # What follows only says that preemption would not help, at the same length again.
-    said = re.split(r" (?:no new claims to deallocate, )?preemption: ", verdict.message)[0]
-    reason = Reason.VolumeNotReady if _VOLUME.search(said) else Reason.Unschedulable
-    return Wait(reason, f"The scheduler says: {said or verdict.reason}")
+        scheduler = template.get("schedulerName")
+        hint = f"; check that the scheduler {scheduler} is installed" if scheduler else ""
+        return Wait(Reason.Unschedulable, f"No scheduler has looked at the pod{hint}", True)
+    said = sentence(_SCHEDULER_ASIDES.sub("", verdict.message) or verdict.reason)
+    if not _VOLUME.search(said):
+        return Wait(Reason.Unschedulable, f"The scheduler says: {said}")
+    sources = (volume.get("persistentVolumeClaim") for volume in template.get("volumes") or ())
+    claims = [str(source.get("claimName")) for source in sources if source]
+    which = f" The template claims {listed(claims)}." if claims and '"' not in said else ""
+    return Wait(Reason.VolumeNotReady, f"The scheduler says: {said}{which}")
 
 
-def _container_error(waiting: Waiting) -> Wait:
+def _image(role: Role, container: str) -> str:
+    """Empty for a container that a webhook added."""
+    spec, name = role.pod_spec, role.container if container == GATE_CONTAINER else container
+    containers = (*(spec.get("containers") or ()), *(spec.get("initContainers") or ()))
+    return next((str(c.get("image", "")) for c in containers if c.get("name") == name), "")
+
+
+def _container_error(waiting: Waiting, image: str) -> Wait:
     said = waiting.message or waiting.reason
     if waiting.reason in _PULL_ERRORS:
-        # The kubelet alternates between the error and a back-off that quotes it.
-        return Wait(Reason.ImagePullFailed, f"Cannot pull the image: {_BACK_OFF.sub('', said)}")
+        resolved = [match["image"] for match in _PULL_LAYERS.finditer(said) if match["image"]]
+        why = _PULL_LAYERS.sub("", said).removeprefix(f"{resolved[-1]}: " if resolved else "")
+        image = image or "".join(resolved[-1:])
+        message = ": ".join(filter(None, [f"Cannot pull the image {image}".strip(), why]))
+        return Wait(Reason.ImagePullFailed, message, is_vague=bool(_BARE_BACK_OFF.fullmatch(said)))
     if missing := _MISSING_CONFIG.search(said):
         return Wait(Reason.ConfigMissing, f"A variable cannot be set: {missing[0]}")
-    return Wait(Reason.CannotStart, f"Cannot create the container: {said}")
+    return Wait(Reason.CannotStart, f"Cannot create the container: {_OWN_NAME.sub('', said)}")

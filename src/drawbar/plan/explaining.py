@@ -1,15 +1,16 @@
 """Gives a finding to every job that is not making progress."""
 
+import re
 from collections.abc import Mapping
 
 from drawbar.findings import failures, refusals
 from drawbar.findings.reasons import Reason
-from drawbar.findings.waiting import Wait, diagnose, from_event
+from drawbar.findings.waiting import SETTING_UP, Wait, diagnose, from_event
 from drawbar.frameworks.base import Peers
 from drawbar.jobs.model import Replica
 from drawbar.jobs.observed import PodEvent
 from drawbar.jobs.resources import gpu_count, pod_amounts
-from drawbar.jobs.status import RUNNING, seconds_of
+from drawbar.jobs.status import RUNNING, Failure, seconds_of
 from drawbar.jobs.text import counted, listed
 from drawbar.plan import gate
 from drawbar.plan.children import lacks_service
@@ -17,6 +18,7 @@ from drawbar.plan.draft import Draft
 from drawbar.plan.mesh import Stance
 from drawbar.plan.pods import overridden
 from drawbar.plan.restarts import streak
+from drawbar.plan.timeouts import HELD_UP
 
 ALLOWANCE_SECONDS = 15  # how long an ordinary start-up goes without a finding
 _EVENTS_AFTER_SECONDS = 5
@@ -27,13 +29,31 @@ _PROBATION_SECONDS = 120  # a crash loop is over once the job has run this long
 
 def explain_failure(draft: Draft, stances: Mapping[str, Stance]) -> None:
     failure = draft.status.failures[-1]
-    reason, more = failures.reason_of(failure), ""
+    reason, more = failures.reason_of(failure), _further_remedy(draft, failure, stances)
+    draft.notes.add(reason, failures.describe(failure), filter(None, [failure.pod]), more)
+
+
+def _further_remedy(draft: Draft, failure: Failure, stances: Mapping[str, Stance]) -> str:
+    if not failure.pod:
+        held = re.search(rf"{HELD_UP} (\w+):", failure.message)
+        return Reason[held[1]].value.remedy if held and held[1] in Reason.__members__ else ""
+    if failure.reason == Reason.OOMKilled.name:
+        return _memory_limit(draft, failure)
     if failure.exit_code and not failure.disruption and any(s.bypasses for s in stances.values()):
-        more = (
+        return (
             "The pods run outside the service mesh, so meshed services may refuse them; if the "
             "program calls one, annotate the job with drawbar/mesh: keep."
         )
-    draft.notes.add(reason, failures.describe(failure), filter(None, [failure.pod]), more)
+    return ""
+
+
+def _memory_limit(draft: Draft, failure: Failure) -> str:
+    role = next((draft.roles[r.role] for r, n in draft.names.items() if n == failure.pod), None)
+    if role is None or role.container != failure.container:
+        return ""
+    if limit := ((role.trainer.get("resources") or {}).get("limits") or {}).get("memory"):
+        return f"The limit is now {limit}."
+    return "The template sets no limit, so a LimitRange set one or the node itself ran short."
 
 
 def explain_refusals(draft: Draft) -> None:
@@ -47,14 +67,18 @@ def explain_refusals(draft: Draft) -> None:
 
 def explain_progress(draft: Draft, stances: Mapping[str, Stance]) -> None:
     """For an active job."""
-    _explain_pods(draft)
     _explain_proxies(draft, stances)
     is_running = draft.status.holds(RUNNING)
     if draft.status.failures and not draft.memory.decided_time:
         _explain_restarts(draft, stances, is_running=is_running)
+    early = _explain_pods(draft)
     if lost := sorted(draft.ledger.lost) if not draft.memory.decided_time else []:
         message = f"{counted(len(lost), 'replica')} failed and will not be replaced"
         draft.notes.add(Reason.ReplicasLost, message, (draft.names.get(r, "") for r in lost))
+    for role in draft.short_roles if not draft.memory.decided_time else ():
+        has = counted(role.replicas, role.name)
+        message = f"The job has {has}, and waits for {draft.rules.minimum[role.name]}"
+        draft.notes.add(Reason.TooFewReplicas, message)
     if is_running or draft.notes.explain_a_wait:
         return
     if not draft.is_due(waiting_since(draft) + ALLOWANCE_SECONDS):
@@ -62,9 +86,11 @@ def explain_progress(draft: Draft, stances: Mapping[str, Stance]) -> None:
     if draft.stale:
         message = f"Waiting for {counted(len(draft.stale), 'earlier pod')} to stop"
         draft.notes.add(Reason.WaitingForOldPods, message, (pod.name for pod in draft.stale))
+    elif early:
+        _note_waits(draft, early)
     else:
         waiting = [name for r, name in draft.names.items() if r not in draft.ledger.started]
-        draft.notes.add(Reason.Starting, "Not every replica has started", waiting)
+        draft.notes.add(Reason.Starting, SETTING_UP.message, waiting)
 
 
 def waiting_since(draft: Draft) -> float:
@@ -109,7 +135,10 @@ def _explain_restarts(draft: Draft, stances: Mapping[str, Stance], *, is_running
             draft.notes.add(Reason.CrashLoop, f"The job has used {retries}, and {left}")
 
 
-def _explain_pods(draft: Draft) -> None:
+def _explain_pods(draft: Draft) -> dict[str, Wait]:
+    """Returns the waits that are not yet worth a finding, by pod."""
+    due: dict[str, Wait] = {}
+    early: dict[str, Wait] = {}
     sampled: dict[str, list[PodEvent | None]] = {role: [] for role in draft.roles}
     at_gate, is_gate_overdue = [], False
     for replica, standing in draft.current.items():
@@ -121,20 +150,36 @@ def _explain_pods(draft: Draft) -> None:
                 draft.notes.add(Reason.CrashLoop, "A container keeps failing", [pod.name])
             continue
         created = min(seconds_of(pod.metadata.creation_timestamp, draft.now), draft.now)
-        wait = diagnose(pod, None)
+        wait = diagnose(pod, draft.roles[replica.role])
         if wait is None:
             at_gate.append(pod.name)
             is_gate_overdue |= draft.is_due(created + ALLOWANCE_SECONDS)
             continue
         if wait.reason is Reason.Starting and draft.is_due(created + _EVENTS_AFTER_SECONDS):
             wait = _from_events(draft, replica, sampled[replica.role], created) or wait
-        if not wait.is_usual or draft.is_due(created + ALLOWANCE_SECONDS):
-            draft.notes.add(wait.reason, wait.message, [pod.name])
+        is_due = not wait.is_usual or draft.is_due(created + ALLOWANCE_SECONDS)
+        (due if is_due else early)[pod.name] = wait
+    _note_waits(draft, due)
     if draft.notes.has(Reason.Unschedulable) and (idle := _idle_gpus(draft)):
         message = f"Meanwhile the pods that were placed hold {counted(idle, 'GPU')} idle"
         draft.notes.add(Reason.Unschedulable, message)
-    if at_gate and (is_gate_overdue or draft.notes.explain_a_wait):
+    if at_gate and (is_gate_overdue or _is_gate_held_up(draft, due)):
         _explain_gate(draft, at_gate)
+    return early
+
+
+def _note_waits(draft: Draft, waits: Mapping[str, Wait]) -> None:
+    """That some pods are merely slow is not worth saying beside a real cause."""
+    has_cause = any(wait != SETTING_UP for wait in waits.values())
+    for pod, wait in waits.items():
+        if wait.is_vague:
+            draft.notes.add_vaguely(wait.reason, wait.message, [pod])
+        elif wait != SETTING_UP or not has_cause:
+            draft.notes.add(wait.reason, wait.message, [pod])
+
+
+def _is_gate_held_up(draft: Draft, waits: Mapping[str, Wait]) -> bool:
+    return bool(draft.refusals) or any(draft.names[r] in waits for r in gate.awaited(draft))
 
 
 def _from_events(

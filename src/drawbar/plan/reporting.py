@@ -11,7 +11,7 @@ from drawbar.jobs.text import listed
 from drawbar.plan.actions import Delete, DeleteJob, Event, Plan, StopPod
 from drawbar.plan.draft import Draft
 
-_SAID_BY_CONDITION = (Reason.Suspended.name, Reason.Queued.name)
+_SAID_BY_CONDITION = (Reason.Suspended.name, Reason.Queued.name, Reason.BackingOff.name)
 
 
 def conclude(draft: Draft) -> Plan:

@@ -9,6 +9,7 @@ from drawbar.plan.conditions import mark_failed
 from drawbar.plan.draft import Draft
 from drawbar.plan.restarts import fail_attempt
 
+HELD_UP = "It was held up by"
 _ASK_AGAIN_SECONDS = 10  # if the logs could not be read
 
 
@@ -49,7 +50,7 @@ def _timed_out(draft: Draft, reason: Reason, message: str) -> Failure:
     """The findings go with the pods, so the record keeps the one that held the job up."""
     for finding in draft.job.status.findings:
         if blocks(finding.reason) and finding.reason != reason.name:
-            message = f"{message} It was held up by {finding.reason}: {finding.message}"
+            message = f"{message} {HELD_UP} {finding.reason}: {finding.message}"
             break
     return Failure(moment(draft.now), reason.name, message=head(message, MAX_MESSAGE_BYTES))
 
