@@ -1,0 +1,45 @@
+"""What the commands over a cluster share: kubectl's flags, and one line for any failure."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from typer import Argument, Option
+
+from drawbar.cli.errors import stop
+
+if TYPE_CHECKING:
+    from drawbar.remote.connection import Connection
+
+T = TypeVar("T")
+
+JobName = Annotated[
+    str, Argument(metavar="NAME", help="The job's name, or KIND/NAME if two kinds share it.")
+]
+Namespace = Annotated[
+    str | None, Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")
+]
+Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig context to use.")]
+Kubeconfig = Annotated[
+    str | None, Option(metavar="FILE", help="Default: $KUBECONFIG, or ~/.kube/config.")
+]
+
+
+def on_cluster(
+    work: "Callable[[Connection], Awaitable[T]]",
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+) -> T:
+    import asyncio
+
+    from drawbar.kube.errors import KubeError
+    from drawbar.remote.connection import connect
+
+    async def connected() -> T:
+        async with connect(kubeconfig, context, namespace) as connection:
+            return await work(connection)
+
+    try:
+        return asyncio.run(connected())
+    except KubeError as error:
+        stop(str(error))

@@ -1,0 +1,41 @@
+"""Reads the Events about an object."""
+
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from drawbar.kube.client import Client
+from drawbar.kube.resources import EVENTS
+
+
+class _Series(Struct, rename="camel"):
+    last_observed_time: datetime | None = None
+
+
+class SeenEvent(Struct, rename="camel"):
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+    series: _Series | None = None
+
+    @property
+    def weight(self) -> tuple[bool, float, bool]:
+        seen = self.series.last_observed_time if self.series else None
+        when = seen or self.last_timestamp or self.event_time
+        # A kubelet follows each failure with a bare "Error: ErrImagePull" or a back-off.
+        is_bare = self.message.startswith(("Error: ErrImage", "Error: ImagePull", "Back-off pull"))
+        return not is_bare, when.timestamp() if when else 0.0, self.type == "Warning"
+
+
+_EVENT = msgspec.json.Decoder(SeenEvent)
+
+
+async def latest_event(client: Client, namespace: str, uid: str) -> SeenEvent | None:
+    """The latest that says something. An older warning may be about what has since cleared."""
+    fields = f"involvedObject.uid={uid}"
+    listing = await client.list(EVENTS, namespace, decode=_EVENT.decode, fields=fields)
+    # Times are whole seconds. Names end in a finer one, so the last of equals is the latest.
+    return max(reversed(listing.items), key=lambda event: event.weight, default=None)

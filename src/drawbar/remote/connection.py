@@ -1,0 +1,38 @@
+"""The way in to the user's cluster, and the words for a permission that the user lacks."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from drawbar.kube.client import Client
+from drawbar.kube.config import load_cluster
+from drawbar.kube.errors import KubeError
+
+# Someone is waiting at a terminal, so a dead cluster must be told soon.
+_TIMEOUT_SECONDS = 15
+_RETRIES = 1
+
+
+class NotAllowed(KubeError):
+    """RBAC does not let the user do it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    client: Client
+    namespace: str  # the one asked for, or else the context's
+
+    def not_allowed(self, verb: str, resource: str, namespace: str | None = None) -> NotAllowed:
+        return NotAllowed(
+            f"{self.client.cluster.origin} may not {verb} {resource} in namespace "
+            f"{namespace or self.namespace}; check -n, or ask your cluster's administrator"
+        )
+
+
+@asynccontextmanager
+async def connect(
+    kubeconfig: str | None = None, context: str | None = None, namespace: str | None = None
+) -> AsyncIterator[Connection]:
+    cluster = load_cluster(kubeconfig, context)
+    async with Client(cluster, timeout=_TIMEOUT_SECONDS, retries=_RETRIES) as client:
+        yield Connection(client, namespace or cluster.namespace)

@@ -1,0 +1,88 @@
+"""Gathers the evidence for the report on a job. What cannot be read is said, and stops nothing."""
+
+import asyncio
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import structs
+
+from drawbar.findings.report import ReplicaRow, Report, build_report
+from drawbar.frameworks.registry import framework_of
+from drawbar.jobs.labels import GATE_CONTAINER
+from drawbar.jobs.model import Job
+from drawbar.jobs.pods import Pod
+from drawbar.jobs.status import Finding
+from drawbar.jobs.text import listed
+from drawbar.remote.connection import Connection, NotAllowed
+from drawbar.remote.pods import pods_of, read_events, read_output, speaker
+
+_MOST_EVENTS = 24  # the API server reads all of a namespace's Events for each request
+_KUBECTL = re.compile(r"`kubectl (\w[^`]*)`")
+
+
+async def inspect_job(connection: Connection, job: Job) -> Report:
+    try:
+        pods = await pods_of(connection, job)
+    except NotAllowed as error:
+        report = build_report(job, (), time.time())
+        return structs.replace(report, unread=(f"Cannot read the pods: {error}",))
+    named = {name for finding in job.status.findings for name in finding.pods}
+    pods.sort(key=lambda pod: (pod.name not in named, len(pod.name), pod.name))
+    events, output = await asyncio.gather(
+        read_events(connection, list(filter(_is_starting, pods))[:_MOST_EVENTS]),
+        read_output(connection, job, pods),
+    )
+    report = build_report(job, pods, time.time(), output.found, events.found)
+    unread = (*_gaps("output", output.missed), *_gaps("events", events.missed))
+    rows = _with_absent(job, report.replicas)
+    return _ready_to_type(structs.replace(report, replicas=rows, unread=unread), job, pods)
+
+
+def _is_starting(pod: Pod) -> bool:
+    gate = pod.container(GATE_CONTAINER)
+    is_at_gate = gate and gate.state.running
+    return pod.status.phase == "Pending" and not (pod.is_terminating or is_at_gate)
+
+
+def _with_absent(job: Job, rows: Sequence[ReplicaRow]) -> tuple[ReplicaRow, ...]:
+    """A replica that alone has no pod would be easy to overlook."""
+    if not rows:
+        return ()
+    framework, present = framework_of(job), {row.pod: row for row in rows}
+    names = {framework.pod_name(job, replica): replica.role for replica in job.replicas()}
+    wanted = [
+        present.pop(name, ReplicaRow(pod=name, role=role, state="NoPod"))
+        for name, role in names.items()
+    ]
+    return (*wanted, *present.values())
+
+
+def _ready_to_type(report: Report, job: Job, pods: Sequence[Pod]) -> Report:
+    """Fill in the kubectl commands that remedies suggest."""
+    by_name = {pod.name: pod for pod in pods}
+
+    def filled(finding: Finding) -> Finding:
+        values = {}
+        if pod := next((by_name[name] for name in finding.pods if name in by_name), None):
+            container = speaker(job, pod)
+            values = {"POD": pod.name, "NODE": pod.spec.node_name}
+            values["CONTAINER"] = container.name if container else ""
+
+        def command(match: re.Match[str]) -> str:
+            words = [values.get(word) or word for word in match[1].split()]
+            scope = [] if words[0] == "taint" else ["-n", job.namespace]
+            return f"`{' '.join(['kubectl', *scope, *words])}`"
+
+        return structs.replace(finding, remedy=_KUBECTL.sub(command, finding.remedy))
+
+    findings = tuple(map(filled, report.findings))
+    pairs = zip(report.findings, findings, strict=True)
+    remedy = next((new.remedy for old, new in pairs if old.remedy == report.remedy), report.remedy)
+    return structs.replace(report, remedy=remedy, findings=findings)
+
+
+def _gaps(what: str, missed: Mapping[str, str]) -> Iterator[str]:
+    if missed:
+        names = sorted(missed, key=lambda name: (len(name), name))
+        yield f"Cannot read the {what} of {listed(names)}: {missed[names[0]]}"

@@ -1,0 +1,142 @@
+"""A job's pods, with their Events and the ends of their logs.
+
+Each pod costs a request, so they are read side by side and against a deadline: one dead node
+among a thousand must not hold up the rest.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Generic, TypeVar
+
+import msgspec
+
+from drawbar.findings.report import LastOutput
+from drawbar.frameworks.registry import framework_of
+from drawbar.jobs.model import Job
+from drawbar.jobs.observed import PodEvent
+from drawbar.jobs.pods import ContainerStatus, Pod
+from drawbar.jobs.text import tail
+from drawbar.kube.client import LogOptions
+from drawbar.kube.errors import Forbidden, KubeError
+from drawbar.kube.events import latest_event
+from drawbar.kube.resources import PODS
+from drawbar.remote.connection import Connection
+
+T = TypeVar("T")
+
+_AT_ONCE = 32
+_ONE_SECONDS = 8
+_ALL_SECONDS = 30
+_TAIL_LINES = 40
+_KEPT_BYTES = 8192
+_RECORD_BYTES = 16_000  # runtimes store a longer line as several records, each with its own time
+_POD = msgspec.json.Decoder(Pod)
+
+
+@dataclass(slots=True)
+class Gathered(Generic[T]):
+    """By pod name: what was read, and why the others could not be."""
+
+    found: dict[str, T] = field(default_factory=dict)
+    missed: dict[str, str] = field(default_factory=dict)
+
+
+async def pods_of(connection: Connection, job: Job) -> list[Pod]:
+    """Not those of an earlier job of the same name."""
+    labels = ",".join(f"{key}={value}" for key, value in framework_of(job).job_labels(job).items())
+    try:
+        listing = await connection.client.list(
+            PODS, job.namespace, decode=_POD.decode, labels=labels
+        )
+    except Forbidden:
+        raise connection.not_allowed("list", "pods", job.namespace) from None
+    return [pod for pod in listing.items if pod.metadata.controller_uid == job.uid]
+
+
+def speaker(job: Job, pod: Pod) -> ContainerStatus | None:
+    """The training container once it has run, and before that the init container at work."""
+    role = next((r for r in job.roles if r.name.lower() == pod.metadata.labels.role), None)
+    for container in (role and pod.container(role.container), *reversed(pod.init_steps)):
+        if container and (container.state.running or container.last_exit):
+            return container
+    return None
+
+
+async def read_events(connection: Connection, pods: Sequence[Pod]) -> Gathered[PodEvent]:
+    async def read(pod: Pod) -> PodEvent | None:
+        namespace = pod.metadata.namespace
+        try:
+            event = await latest_event(connection.client, namespace, pod.metadata.uid)
+        except Forbidden:
+            raise connection.not_allowed("list", "events", namespace) from None
+        return PodEvent(event.reason, event.message) if event else None
+
+    return await _gather(pods, read)
+
+
+async def read_output(
+    connection: Connection, job: Job, pods: Sequence[Pod]
+) -> Gathered[LastOutput]:
+    """Pods are read in the order given, so put first those that matter most."""
+    speakers: Mapping[str, str] = {p.name: c.name for p in pods if (c := speaker(job, p))}
+
+    async def end_of_log(pod: Pod, lines: int) -> bytes:
+        options = LogOptions(speakers[pod.name], tail_lines=lines, timestamps=True)
+        try:
+            return await connection.client.logs(job.namespace, pod.name, options)
+        except Forbidden:
+            raise connection.not_allowed("get", "pods/log", job.namespace) from None
+
+    async def read(pod: Pod) -> LastOutput:
+        if pod.node_lost_time:
+            raise KubeError(f"node {pod.spec.node_name} has stopped reporting")
+        log = await end_of_log(pod, _TAIL_LINES)
+        output = parse_log(log)
+        if len(log.rstrip().rpartition(b"\n")[2]) > _RECORD_BYTES:
+            # A progress bar's line is stamped with the time at which it began.
+            return LastOutput(output.text, parse_log(await end_of_log(pod, 1)).time)
+        return output
+
+    return await _gather([pod for pod in pods if pod.name in speakers], read)
+
+
+def parse_log(log: bytes) -> LastOutput:
+    """A log that was read with timestamps, as a terminal would have left it."""
+    lines, time = [], None
+    for line in log.decode(errors="replace").removesuffix("\n").split("\n") if log else ():
+        stamp, _, text = line.partition(" ")
+        try:
+            time = msgspec.convert(stamp, datetime).timestamp()
+        except msgspec.ValidationError:
+            if time is None:  # the kubelet answers 200 with an excuse for a log that is gone
+                raise KubeError(line[:200]) from None
+            text = line
+        lines.append(text.rstrip("\r").rpartition("\r")[2])
+    return LastOutput(tail("\n".join(lines), _KEPT_BYTES), time)
+
+
+async def _gather(pods: Sequence[Pod], read: Callable[[Pod], Awaitable[T | None]]) -> Gathered[T]:
+    gathered: Gathered[T] = Gathered()
+    waiting = iter(pods)
+    deadline = asyncio.get_running_loop().time() + _ALL_SECONDS
+    silent_nodes: set[str] = set()
+
+    async def work() -> None:
+        for pod in waiting:
+            node, left = pod.spec.node_name, deadline - asyncio.get_running_loop().time()
+            if left <= 0 or node in silent_nodes:
+                gathered.missed[pod.name] = "no answer came in time"
+                continue
+            try:
+                if (value := await asyncio.wait_for(read(pod), _ONE_SECONDS)) is not None:
+                    gathered.found[pod.name] = value
+            except TimeoutError:
+                silent_nodes.add(node)
+                gathered.missed[pod.name] = "no answer came in time"
+            except KubeError as error:
+                gathered.missed[pod.name] = str(error)
+
+    await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+    return gathered
