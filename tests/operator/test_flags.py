@@ -2,12 +2,14 @@
 
 import json
 import logging
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
 from drawbar.cli.app import app
 from drawbar.jobs.settings import SETTING_NAMES
+from drawbar.operator import logs, serve
 from drawbar.operator.logs import formatter
 from drawbar.operator.options import choose_frameworks, parse_address
 
@@ -23,6 +25,8 @@ from drawbar.operator.options import choose_frameworks, parse_address
         "health-probe-bind-address",
         "kube-api-qps",
         "kube-api-burst",
+        "leader-elect",
+        "leader-election-id",
         "log-level",
         "log-format",
     ],
@@ -58,3 +62,90 @@ def test_a_users_text_stays_inside_its_log_line():
     record = logging.makeLogRecord({"msg": text, "levelname": "INFO", "job": "two words"})
     assert json.loads(formatter("json").format(record))["message"] == text
     assert formatter("text").format(record).endswith('bad\\ninput job="two words"')
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """`started(*flags)` gives the options, log settings and warnings of an operator so started."""
+
+    def start(*flags):
+        seen = SimpleNamespace(warnings=[])
+        log = logging.getLogger("drawbar.cli.operator")
+        monkeypatch.setattr(serve, "serve", lambda options: setattr(seen, "options", options))
+        monkeypatch.setattr(logs, "configure_logs", lambda *how: setattr(seen, "logs", how))
+        monkeypatch.setattr(log, "warning", lambda _, text: seen.warnings.append(text))
+        result = CliRunner().invoke(app, ["operator", *flags], env={"KUBEFLOW_NAMESPACE": ""})
+        assert result.exit_code == 0, result.output
+        return seen
+
+    return start
+
+
+KEPT = {
+    "metrics-bind-address": ":9090",
+    "health-probe-bind-address": ":9091",
+    "leader-election-id": "ours.example.com",
+    "enable-scheme": "pytorchjob",
+    "namespace": "ml",
+    "gang-scheduler-name": "volcano",
+    "kube-api-qps": "-1",
+    "kube-api-burst": "30",
+    "mpi-kubectl-delivery-image": "registry.example/kubectl:1",
+    "kubeconfig": "-config",
+    "zap-log-level": "3",
+    "zap-encoder": "console",
+}
+WITHOUT_USE = {
+    "controller-threads": "8",
+    "pytorch-init-container-image": "alpine:3.10",
+    "pytorch-init-container-template-file": "/etc/config/initContainer.yaml",
+    "pytorch-init-container-max-tries": "100",
+    "webhook-server-port": "9443",
+    "webhook-service-name": "training-operator",
+    "webhook-secret-name": "training-operator-webhook-cert",
+    "zap-stacktrace-level": "error",
+    "zap-time-encoding": "epoch",
+}
+
+
+@pytest.mark.parametrize("spelling", ["--{}={}", "-{}={}", "--{} {}", "-{} {}"])
+def test_every_flag_of_kubeflows_is_taken_however_go_spells_it(started, spelling):
+    dashes = spelling.partition("{")[0]
+    flags = [spelling.format(*pair) for pair in (KEPT | WITHOUT_USE).items()]
+    seen = started(f"{dashes}zap-devel", f"{dashes}leader-elect", *" ".join(flags).split())
+
+    options = seen.options
+    assert (options.namespace, options.kubeconfig) == ("ml", "-config")
+    assert (options.metrics_address.port, options.health_address.port) == (9090, 9091)
+    assert (options.lease, options.qps, options.burst) == ("ours.example.com", None, 30)
+    assert [framework.kind.name for framework in options.frameworks] == ["PyTorchJob"]
+    assert options.site.gang_scheduler == "volcano"
+    assert options.site.kubectl_image == "registry.example/kubectl:1"
+    assert seen.logs == ("debug", "text")
+    named = [warning.partition(" has no effect: ")[0] for warning in seen.warnings]
+    assert named == [f"--{name}" for name in ("zap-devel", *WITHOUT_USE)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_on"),
+    [
+        ("", False),
+        ("--leader-elect=true", True),
+        ("-leader-elect=1", True),
+        ("--leader-elect=False", False),
+        ("--leader-elect --leader-elect=false", False),
+    ],
+)
+def test_a_switch_may_have_a_value(started, flags, is_on):
+    lease = started(*flags.split()).options.lease
+    assert lease == ("1ca428e5.training-operator.kubeflow.org" if is_on else None)
+
+
+def test_kubectls_short_flag_is_not_taken_for_a_go_flag(started):
+    assert started("-n", "ml").options.namespace == started("-nml").options.namespace == "ml"
+
+
+@pytest.mark.parametrize("flag", ["--leader-elec", "--webhook-server-port"])
+def test_an_unknown_flag_or_one_without_its_value_is_refused(flag, tmp_path):
+    result = CliRunner().invoke(app, ["operator", f"--kubeconfig={tmp_path / 'none'}", flag])
+    assert result.exit_code == 2 and flag in result.output

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 from typer import Option
 
-from drawbar.cli.errors import stop
+from drawbar.cli.errors import FAILED, stop
+from drawbar.cli.kubeflow_flags import IGNORED
 
 _Given = TypeVar("_Given")
 _Read = TypeVar("_Read")
@@ -43,6 +44,20 @@ def operator(
         list[str] | None,
         Option(metavar="KIND", help="Serve this kind of job. Repeatable. Default: all."),
     ] = None,
+    dry_run: Annotated[
+        bool,
+        Option("--dry-run", help="Print what would be done to each job, write nothing, and end."),
+    ] = False,
+    leader_elect: Annotated[
+        bool, Option("--leader-elect", help="Serve only while holding a Lease; else stand by.")
+    ] = False,
+    leader_election_id: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="That Lease, in $MY_POD_NAMESPACE or else the pod's or the context's namespace.",
+        ),
+    ] = "1ca428e5.training-operator.kubeflow.org",
     metrics_bind_address: Annotated[
         str, Option(metavar="ADDRESS", help="Where /metrics listens; 0 turns it off.")
     ] = ":8080",
@@ -91,11 +106,16 @@ def operator(
         str, Option(metavar="IMAGE", help="The image that gives MPI launchers their kubectl.")
     ] = "",
 ) -> None:
-    """Run the operator, in a cluster or against a kubeconfig."""
+    """Run the operator, in a cluster or against a kubeconfig.
+
+    It also takes the flags of Kubeflow's Training Operator, and warns of those it has no use for.
+    """
+    import logging
     import os
 
     from drawbar.jobs.settings import SETTING_NAMES, Settings, with_setting
     from drawbar.jobs.site import Site
+    from drawbar.jobs.text import printable
     from drawbar.operator import options as parts
     from drawbar.operator.logs import configure_logs
 
@@ -109,6 +129,7 @@ def operator(
     ]
     qps = _read("kube-api-qps", _rate, kube_api_qps)
     burst = _read("kube-api-burst", _rate, kube_api_burst)
+    lease = _read("leader-election-id", parts.parse_lease, leader_election_id)
     options = parts.Options(
         frameworks=_read("enable-scheme", parts.choose_frameworks, enable_scheme or []),
         site=Site(
@@ -128,18 +149,31 @@ def operator(
         ),
         qps=qps,
         burst=max(1, int(burst)) if burst else None,
+        lease=lease if leader_elect else None,
+        own_namespace=os.environ.get("MY_POD_NAMESPACE"),
     )
-    configure_logs(
-        _read("log-level", _one_of("debug", "info", "warning", "error"), log_level),
-        _read("log-format", _one_of("json", "text"), log_format),
-    )
+    level = _read("log-level", _one_of("debug", "info", "warning", "error"), log_level)
+    style = _read("log-format", _one_of("json", "text"), log_format)
+    if dry_run:  # a person reads it
+        level, style = "warning" if level == "info" else level, "text"
+    configure_logs(level, style)
+    log = logging.getLogger(__name__)
+    for warning in ctx.meta.get(IGNORED, ()):
+        log.warning("%s", warning)
 
-    from drawbar.operator.serve import serve
+    from drawbar.kube.lease import LeaseLost
+    from drawbar.operator.serve import preview, serve
 
     try:
-        serve(options)
+        if dry_run:
+            print(printable("\n".join(preview(options))))
+        else:
+            serve(options)
     except parts.CannotStart as error:
         stop(str(error))
+    except LeaseLost as error:
+        log.error("%s; stopping, to stand by when restarted", error)
+        raise SystemExit(FAILED) from None
 
 
 def _read(flag: str, reader: Callable[[_Given], _Read], given: _Given) -> _Read:

@@ -1,4 +1,4 @@
-"""The watches on what jobs own. Only objects that carry our label are ever sent to us."""
+"""The watches on what jobs own. Of most kinds, only objects that carry our label are sent to us."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,6 +28,8 @@ _COMPANIONS = {
 _VOLCANO_GROUPS = Resource("scheduling.volcano.sh", "v1beta1", "podgroups", "PodGroup")
 _PLUGIN_GROUPS = Resource("scheduling.x-k8s.io", "v1alpha1", "podgroups", "PodGroup")
 _WITH_STATUS = ("Pod", "PodGroup")
+# Kubeflow does not label these. They must go when a job ends, even one that ended unwatched.
+_UNLABELLED = ("PodGroup", "HorizontalPodAutoscaler", "Role")
 
 
 def child_resources(options: Options) -> list[Resource]:
@@ -39,6 +41,14 @@ def child_resources(options: Options) -> list[Resource]:
     return list(dict.fromkeys(wanted))
 
 
+def no_pod_groups(groups: Resource) -> str:
+    scheduler = "Volcano" if groups == _VOLCANO_GROUPS else "scheduler-plugins"
+    return (
+        f"the cluster has no CRD {groups.plural}.{groups.group} that serves {groups.version}; "
+        f"install {scheduler}, or run the operator without --gang-scheduler-name"
+    )
+
+
 class Children:
     def __init__(self, client: Client, options: Options, wake: Wake) -> None:
         self._wake = wake
@@ -48,7 +58,7 @@ class Children:
                 resource,
                 msgspec.json.Decoder(Pod if resource is resources.PODS else Child).decode,
                 namespace=options.namespace,
-                labels=labels.OPERATOR_NAME,
+                labels=None if resource.kind in _UNLABELLED else labels.OPERATOR_NAME,
                 metadata_only=resource.kind not in _WITH_STATUS,
                 index=_owner,
                 on_change=self._changed,

@@ -8,25 +8,22 @@ import asyncio
 import contextlib
 import logging
 import time
-from typing import Any
 
 from msgspec import Struct, structs
 
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import Namespace, Observed
-from drawbar.kube.cache import Cache
 from drawbar.kube.client import Client
 from drawbar.kube.errors import Conflict, KubeError, NotFound
 from drawbar.kube.queue import WorkQueue
-from drawbar.operator.children import Children
 from drawbar.operator.events import Events, PodTally
 from drawbar.operator.inquiries import EventInquiry, OutputInquiry, Reader
 from drawbar.operator.metrics import Metrics
-from drawbar.operator.namespaces import Namespaces
 from drawbar.operator.options import Options
 from drawbar.operator.statuses import StatusKeeper
 from drawbar.operator.steps import Room, Steps
-from drawbar.operator.stored import Edition, JobKey, StoredJob, StoredJobs, about, describe, key_of
+from drawbar.operator.stored import Edition, JobKey, StoredJob, about, describe, key_of
+from drawbar.operator.watches import Watches
 from drawbar.operator.writes import Writer
 from drawbar.plan.lifecycle import plan, report_fault
 
@@ -35,7 +32,6 @@ _WORKERS = 128
 # a small job, and keeps a huge one whose pods all change at once to a fifth of the processor.
 _REST_FACTOR = 4
 _LONGEST_REST_SECONDS = 2.0
-_OPTIONAL_WATCH_SECONDS = 15.0
 _BLIND_PAUSE_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 8.0  # inside a pod's usual grace period
 
@@ -66,31 +62,22 @@ class Controller:
         self._metrics = metrics
         self._desks: dict[JobKey, _Desk] = {}
         self.queue: WorkQueue[JobKey] = WorkQueue(longest_backoff=15)
-        kinds = [framework.kind for framework in options.frameworks]
-        self._jobs = StoredJobs(
-            client, kinds, options.namespace, wake=self._wake, on_gone=self._forget
-        )
-        self._children = Children(client, options, self._wake)
-        self._namespaces = Namespaces(client, options.namespace, self._jobs)
+        self._watches = Watches(client, options, wake=self._wake, on_gone=self._forget)
+        self._jobs, self._children = self._watches.jobs, self._watches.children
         self._writer = Writer(client, self._jobs, self._children)
         self._events = Events(client)
         self._reader = Reader(client)
         self._room = Room()
         self._is_serving = False
-        self.caches: list[Cache[Any]] = [
-            *self._jobs.caches.values(),
-            *self._children.caches.values(),
-            *self._namespaces.caches,
-        ]
 
     def why_not_ready(self) -> str | None:
-        if error := self._children.caches["Pod"].error:
+        if error := self._watches.pods.error:
             return str(error)
         return None if self._is_serving else "not serving yet"
 
     async def run(self) -> None:
         """Serve until cancelled. Passes in hand then end, and what is held is written."""
-        work = [self._events.run(), *(cache.run() for cache in self.caches)]
+        work = [self._events.run(), *(cache.run() for cache in self._watches.caches)]
         background = [asyncio.create_task(each) for each in work]
         serving = asyncio.create_task(self._serve())
         try:
@@ -108,11 +95,8 @@ class Controller:
     async def _wait_for_watches(self) -> None:
         # Without its pods, a running job would be taken for one that has lost them. Any other
         # child that is not seen is found when creating it fails.
-        await self._children.caches["Pod"].wait_synced()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_OPTIONAL_WATCH_SECONDS):
-                for cache in self.caches:
-                    await cache.wait_settled()
+        await self._watches.pods.wait_synced()
+        await self._watches.settle()
 
     async def _serve(self) -> None:
         await self._wait_for_watches()
@@ -172,20 +156,22 @@ class Controller:
         if not (stored := self._jobs.get(key)):
             self.queue.forget(key)
             return
-        if self._children.caches["Pod"].error:
+        if self._watches.pods.error:
             # A time-out judged on pods that we no longer follow could end a healthy job.
             self.queue.add_after(key, _BLIND_PAUSE_SECONDS)
             return
         if not (desk := self._desks.get(key)):
             desk = self._desks[key] = self._new_desk()
+        began, result = time.monotonic(), "error"
         try:
             if stored.fault:
                 await self._report(key, desk, stored.fault)
                 return
-            namespace = await self._namespaces.of(stored.job)
+            namespace = await self._watches.namespaces.of(stored.job)
             if latest := self._jobs.get(key):
                 await self._pass(latest, desk, namespace)
         except (Conflict, NotFound):
+            result = "requeue"
             self.queue.retry(key)  # the job has changed, and the watch is about to say how
         except KubeError as error:
             if desk.trouble != str(error):
@@ -200,8 +186,10 @@ class Controller:
             with contextlib.suppress(KubeError):
                 await self._report(key, desk, desk.trouble)
         else:
-            desk.trouble = ""
+            desk.trouble, result = "", "success"
             self.queue.reset_backoff(key)
+        finally:
+            self._metrics.count_pass(stored.job.kind, result, time.monotonic() - began)
 
     async def _report(self, key: JobKey, desk: _Desk, fault: str) -> None:
         if stored := self._jobs.get(key):
@@ -244,13 +232,9 @@ class Controller:
             self.queue.add_after(key, max(min(due) - time.time(), 0.02))
 
     def _observe(self, job: Job, desk: _Desk, namespace: Namespace) -> Observed:
-        return Observed(
-            pods=self._children.pods(key_of(job)),
-            children=self._children.others(key_of(job)),
+        return structs.replace(
+            self._watches.observe(job, namespace),
             refusals=desk.steps.refusals(job),
-            namespace=namespace,
-            quotas=self._namespaces.quotas(job.namespace),
-            quota_queue=self._jobs.quota_queue(job),
             pod_events=desk.pod_events.answers,
             output=desk.output.answer,
         )

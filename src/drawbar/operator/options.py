@@ -12,6 +12,7 @@ from drawbar.jobs.site import Site
 
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):([0-9]{1,5})")
 _NAMESPACE = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
+_LEASE = re.compile(r"(?=.{1,253}$)[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
 
 
 class CannotStart(Exception):
@@ -33,6 +34,8 @@ class Options(Struct, frozen=True, kw_only=True):
     health_address: Address | None = None
     qps: float | None = None
     burst: int | None = None
+    lease: str | None = None  # the name of the Lease that a leader holds; None for no election
+    own_namespace: str | None = None  # where that Lease is kept
 
 
 def parse_address(text: str) -> Address | None:
@@ -50,6 +53,12 @@ def parse_namespace(text: str) -> str:
         raise ValueError(
             f"got {text!r}; write the name of one namespace, in lower-case letters, digits and '-'"
         )
+    return text
+
+
+def parse_lease(text: str) -> str:
+    if not _LEASE.fullmatch(text):
+        raise ValueError(f"got {text!r}; write a name of lower-case letters, digits, '-' and '.'")
     return text
 
 

@@ -1,16 +1,20 @@
-"""The operator's process: connecting, serving, and stopping on a signal."""
+"""The operator's process: connecting, winning the lead, serving, and stopping on a signal."""
 
 import asyncio
 import contextlib
 import logging
 import math
 import signal
+from collections.abc import AsyncIterator
+from functools import partial
 
 from drawbar import __version__
 from drawbar.kube.client import Client
 from drawbar.kube.config import load_cluster
 from drawbar.kube.errors import KubeError
+from drawbar.kube.lease import Elector
 from drawbar.operator.controller import Controller
+from drawbar.operator.dry_run import dry_run
 from drawbar.operator.endpoints import endpoints
 from drawbar.operator.metrics import Metrics
 from drawbar.operator.options import CannotStart, Options
@@ -22,8 +26,21 @@ log = logging.getLogger(__name__)
 
 
 def serve(options: Options) -> None:
-    """Run until SIGTERM or SIGINT. Raises CannotStart."""
+    """Run until SIGTERM or SIGINT. Raises CannotStart, or LeaseLost."""
     asyncio.run(_until_signal(options))
+
+
+def preview(options: Options) -> list[str]:
+    """What serving would begin with, as lines to print. Raises CannotStart."""
+
+    async def read() -> list[str]:
+        async with _connected(options) as client:
+            return await dry_run(client, options)
+
+    try:
+        return asyncio.run(read())
+    except KubeError as error:
+        raise CannotStart(str(error)) from error
 
 
 async def _until_signal(options: Options) -> None:
@@ -36,18 +53,45 @@ async def _until_signal(options: Options) -> None:
 
 
 async def _run(options: Options) -> None:
+    async with _connected(options) as client:
+        metrics = Metrics()
+        metrics.count_requests(client)
+        controller = Controller(client, options, metrics)
+        metrics.show_queue(lambda: controller.queue.depth)
+        work, why_not_ready = controller.run, controller.why_not_ready
+        if options.lease:
+            namespace = options.own_namespace or client.cluster.namespace
+            elector = Elector(client, namespace, options.lease)
+            client.before_write = elector.check
+            metrics.show_lead(options.lease, elector.holds)
+            # The watches start only once the lead is won. Those of a standby could lag behind
+            # the last leader's writes, and a plan made from them would undo its decisions.
+            work = partial(elector.run, controller.run)
+            why_not_ready = partial(_why_not_ready, elector, controller)
+        async with endpoints(options, metrics, why_not_ready):
+            facts = {"version": __version__, "server": client.cluster.server}
+            log.info("starting", extra={**facts, "namespace": options.namespace or "(all)"})
+            await work()
+
+
+def _why_not_ready(elector: Elector, controller: Controller) -> str | None:
+    """A standby is ready, or a rolling update would wait for it for ever."""
+    if elector.holds():
+        return controller.why_not_ready()
+    if elector.error:
+        return str(elector.error)
+    return None if elector.leader else "no leader yet"
+
+
+@contextlib.asynccontextmanager
+async def _connected(options: Options) -> AsyncIterator[Client]:
     async with contextlib.AsyncExitStack() as stack:
         try:
             client = await stack.enter_async_context(_client(options))
             await client.get_path("/version")
         except KubeError as error:
             raise CannotStart(str(error)) from error
-        metrics = Metrics()
-        controller = Controller(client, options, metrics)
-        await stack.enter_async_context(endpoints(options, metrics, controller.why_not_ready))
-        facts = {"version": __version__, "server": client.cluster.server}
-        log.info("starting", extra={**facts, "namespace": options.namespace or "(all)"})
-        await controller.run()
+        yield client
 
 
 def _client(options: Options) -> Client:

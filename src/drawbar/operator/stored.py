@@ -98,6 +98,9 @@ class StoredJobs:
     def get(self, key: JobKey) -> StoredJob | None:
         return self._jobs.get(key)
 
+    def all(self) -> list[StoredJob]:
+        return list(self._jobs.values())
+
     def quota_queue(self, job: Job) -> list[tuple[str, QuotaWait]]:
         """The older jobs of the namespace that wait for quota, oldest first.
 
@@ -112,6 +115,10 @@ class StoredJobs:
 
     def wake_waiting(self, namespace: str) -> None:
         for key in {*self._waiting.get(namespace, ()), *self._behind.pop(namespace, ())}:
+            self._wake(key)
+
+    def wake_all(self) -> None:
+        for key in self._jobs:
             self._wake(key)
 
     def wake_namespace(self, namespace: str) -> None:

@@ -10,10 +10,10 @@ from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import NAME_TAKEN, Child
 from drawbar.jobs.status import Status
-from drawbar.kube.cache import Cache
+from drawbar.kube.cache import Cache, State
 from drawbar.kube.client import Client
 from drawbar.kube.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound
-from drawbar.operator.children import Children
+from drawbar.operator.children import Children, no_pod_groups
 from drawbar.operator.stored import StoredJob, StoredJobs
 from drawbar.plan.actions import Action, Create, Delete, DeleteJob, OpenGate, StopPod, Update
 
@@ -76,6 +76,10 @@ class Writer:
         cache, is_new = self._children[kind], True
         try:
             body = await self._client.create(cache.resource, job.namespace, manifest)
+        except NotFound as error:
+            if kind != "PodGroup" or cache.state is not State.MISSING:
+                raise
+            raise ApiError(error.code, error.reason, no_pod_groups(cache.resource)) from None
         except AlreadyExists as error:
             is_new = error.maybe_applied
             try:

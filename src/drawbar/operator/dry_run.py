@@ -1,0 +1,126 @@
+"""`operator --dry-run`: what the first pass over each job would do, in words. It only reads."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import msgspec
+
+from drawbar.jobs.model import Job
+from drawbar.jobs.observed import Child
+from drawbar.jobs.site import Site
+from drawbar.jobs.status import Status
+from drawbar.jobs.text import counted, listed
+from drawbar.kube.cache import State
+from drawbar.kube.client import Client
+from drawbar.kube.errors import Forbidden, NotFound, WriteRefused
+from drawbar.operator.options import CannotStart, Options
+from drawbar.operator.steps import target_of
+from drawbar.operator.stored import StoredJob, describe
+from drawbar.operator.watches import Watches
+from drawbar.plan.actions import Action, Create, Delete, DeleteJob, OpenGate, Plan, StopPod, Update
+from drawbar.plan.lifecycle import plan, report_fault
+
+_VERBS = {
+    Create: "create",
+    Update: "update",
+    Delete: "delete",
+    DeleteJob: "delete",
+    OpenGate: "open the start gate of",
+    StopPod: "stop",
+}
+Changes = dict[tuple[str, str], list[str]]  # names, by verb and kind
+
+
+async def dry_run(client: Client, options: Options) -> list[str]:
+    """The lines to print. Raises CannotStart, or a KubeError."""
+    client.before_write = _refuse
+    watches = Watches(client, options, wake=lambda _: None, on_gone=lambda _: None)
+    reading = [asyncio.create_task(cache.run()) for cache in watches.caches]
+    try:
+        await watches.settle()
+        # A large cluster takes longer to list, and half a picture would mislead.
+        while any(not cache.synced and cache.state is State.STARTING for cache in watches.caches):
+            await watches.settle()
+    finally:
+        for task in reading:
+            task.cancel()
+        await asyncio.wait(reading)
+    for cache in (watches.pods, watches.children.caches["Service"], *watches.jobs.caches.values()):
+        if not cache.synced and cache.state is not State.MISSING:
+            raise CannotStart(
+                f"cannot list {cache.resource.plural}: {cache.error}. If your rights end at one "
+                "namespace, name it with --namespace"
+            )
+
+    lines: list[str] = []
+    totals: Counter[tuple[str, str]] = Counter()
+    jobs = sorted(watches.jobs.all(), key=lambda s: (s.job.namespace, s.job.name, s.job.kind.name))
+    for stored in jobs:
+        planned = await _plan(watches, stored, options.site)
+        changes = await _changes(client, watches, stored.job, planned.actions)
+        lines += _account(stored.job, planned.status, changes)
+        for (verb, kind), names in changes.items():
+            totals[verb, "job" if kind == stored.job.kind.name else kind] += len(names)
+    absent = [name for name, cache in watches.jobs.caches.items() if not cache.synced]
+    if absent:
+        lines.append(f"Not served by this cluster as kubeflow.org/v1: {', '.join(absent)}.")
+    gone = totals["delete", "Pod"] + totals["stop", "Pod"]
+    return [
+        *lines,
+        f"Of {counted(len(jobs), 'job')}, Drawbar would delete {totals['delete', 'job']}. "
+        f"It would create {counted(totals['create', 'Pod'], 'pod')}, and delete or stop {gone}. "
+        "Nothing was written.",
+    ]
+
+
+def _refuse() -> None:
+    raise WriteRefused("this is a dry run")
+
+
+async def _plan(watches: Watches, stored: StoredJob, site: Site) -> Plan:
+    job, now = stored.job, time.time()
+    if stored.fault:
+        return report_fault(job, stored.fault, now)
+    observed = watches.observe(job, await watches.namespaces.of(job))
+    try:
+        return plan(job, observed, now, site)
+    except Exception as error:
+        return report_fault(job, describe(error), now)
+
+
+async def _changes(client: Client, watches: Watches, job: Job, actions: list[Action]) -> Changes:
+    changes: Changes = defaultdict(list)
+    for action in actions:
+        verb, (_, kind, name) = _VERBS[type(action)], target_of(job, action)
+        if isinstance(action, Create) and kind not in ("Pod", "Service"):
+            # Kubeflow does not label these, so they are found only on trying to make them.
+            resource = watches.children.caches[kind].resource
+            try:
+                body = await client.get(resource, job.namespace, name, metadata_only=True)
+            except (NotFound, Forbidden):
+                pass
+            else:
+                owner = msgspec.json.decode(body, type=Child).metadata.controller_uid
+                verb = "update" if owner == job.uid else "wait for the name of another's"
+        changes[verb, kind].append(name)
+    return changes
+
+
+def _account(job: Job, after: Status, changes: Changes) -> Iterator[str]:
+    title, state = f"{job.kind.name} {job.namespace}/{job.name}", job.status.state or "new"
+    if job.policy.managed_elsewhere or job.deleting:
+        why = "being deleted" if job.deleting else "managed by another controller"
+        yield f"{title}: {why}, left alone"
+        return
+    if after.state != job.status.state:
+        yield f"{title}: {state} -> {after.state}"
+    else:
+        yield f"{title}: {state}{'' if changes else ', left as it is'}"
+    for (verb, kind), names in changes.items():
+        what = kind if len(names) == 1 else f"{len(names)} {kind}s:"
+        yield f"  {verb} {what} {listed(names, 4)}"
+    for finding in after.findings:
+        if finding.reason != after.state:
+            yield f"  {finding.reason}: {finding.message}"

@@ -1,0 +1,110 @@
+"""Everything that the operator watches, and what that tells it of one job."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from drawbar.jobs.kind import Kind
+from drawbar.jobs.model import Job
+from drawbar.jobs.observed import Namespace, Observed
+from drawbar.jobs.pods import Named
+from drawbar.kube.cache import Cache, State
+from drawbar.kube.client import Client
+from drawbar.kube.errors import KubeError
+from drawbar.kube.resources import PRIORITY_CLASSES
+from drawbar.operator.children import Children, no_pod_groups
+from drawbar.operator.namespaces import Namespaces
+from drawbar.operator.options import Options
+from drawbar.operator.stored import StoredJobs, Wake, key_of
+
+_SETTLE_SECONDS = 15.0
+
+log = logging.getLogger(__name__)
+
+
+class _PriorityClass(Struct, frozen=True, rename="camel"):
+    metadata: Named
+    value: int = 0
+    global_default: bool = False
+
+
+class _Discovery(Struct):
+    resources: list[Named] = []
+
+
+async def _explain_foreign_crd(client: Client, kind: Kind) -> None:
+    """Asks discovery, which needs no right to read CRDs."""
+    for version, owner in kind.foreign_versions.items():
+        with contextlib.suppress(KubeError, msgspec.DecodeError):
+            body = await client.get_path(f"/apis/{kind.group}/{version}")
+            if Named(kind.plural) in msgspec.json.decode(body, type=_Discovery).resources:
+                log.warning(
+                    f"skipping {kind.name}: the CRD {kind.plural}.{kind.group} belongs to {owner}, "
+                    f"and serves {version} but not {kind.version}. Those jobs are left to it, "
+                    "and the other kinds are served as usual"
+                )
+
+
+class Watches:
+    """Nothing is read until each of `caches` is run."""
+
+    def __init__(
+        self, client: Client, options: Options, *, wake: Wake, on_gone: Callable[[Job], None]
+    ) -> None:
+        kinds = [framework.kind for framework in options.frameworks]
+        self._client, self._kinds = client, kinds
+        self.jobs = StoredJobs(client, kinds, options.namespace, wake=wake, on_gone=on_gone)
+        self.children = Children(client, options, wake)
+        self.namespaces = Namespaces(client, options.namespace, self.jobs)
+        self.pods = self.children.caches["Pod"]
+        self.caches: list[Cache[Any]] = [
+            *self.jobs.caches.values(),
+            *self.children.caches.values(),
+            *self.namespaces.caches,
+        ]
+        self._priorities: dict[str, int] = {}
+        self._classes: Cache[_PriorityClass] = Cache(
+            client,
+            PRIORITY_CLASSES,
+            msgspec.json.Decoder(_PriorityClass).decode,
+            on_change=self._class_changed,
+        )
+        if options.site.gang_scheduler:
+            self.caches.append(self._classes)
+
+    async def settle(self) -> None:
+        """Wait, though not for long, until each watch has its objects or knows why it has not."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SETTLE_SECONDS):
+                for cache in self.caches:
+                    await cache.wait_settled()
+        for kind in self._kinds:
+            if self.jobs.caches[kind.name].state is State.MISSING:
+                await _explain_foreign_crd(self._client, kind)
+        groups = self.children.caches.get("PodGroup")
+        if groups and groups.state is State.MISSING:
+            log.warning("no job can start: %s", no_pod_groups(groups.resource))
+
+    def observe(self, job: Job, namespace: Namespace) -> Observed:
+        return Observed(
+            pods=self.children.pods(key_of(job)),
+            children=self.children.others(key_of(job)),
+            namespace=namespace,
+            quotas=self.namespaces.quotas(job.namespace),
+            quota_queue=self.jobs.quota_queue(job),
+            priorities=self._priorities,
+        )
+
+    def _class_changed(self, *_: object) -> None:
+        classes = self._classes.values()
+        priorities = {each.metadata.name: each.value for each in classes}
+        if defaults := [each.value for each in classes if each.global_default]:
+            priorities[""] = min(defaults)  # what Kubernetes gives a pod that names no class
+        if priorities != self._priorities:
+            self._priorities = priorities
+            self.jobs.wake_all()
