@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from drawbar.findings.reasons import Reason
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import Role
+from drawbar.jobs.observed import Child
 from drawbar.jobs.resources import format_quantity, pod_amounts, times, total
+from drawbar.jobs.status import seconds_of
 from drawbar.jobs.text import counted
 from drawbar.plan.draft import Draft
 
 POD_GROUP = "PodGroup"
 _VOLCANO = "volcano"
+_QUEUED = ("", "Pending")
+_USUAL_SECONDS = 3  # with room to spare, a scheduler takes a cycle or two of 1 s
 
 
 def scheduler(draft: Draft) -> str:
@@ -53,13 +57,31 @@ def is_admitted(draft: Draft) -> bool:
     if not scheduler(draft):
         return True
     group = draft.observed.child(POD_GROUP, draft.job.name)
-    is_volcano = scheduler(draft) == _VOLCANO
-    is_pending = not group or group.status.phase in ("", "Pending")
-    placed = any(standing.pod.spec.node_name for standing in draft.current.values())
-    if group and is_pending and not placed and (is_volcano or draft.current):
-        pods = counted(_members(draft), "pod")
-        draft.notes.add(Reason.WaitingForGang, f"{scheduler(draft)} has not found room for {pods}")
-    return not (is_volcano and is_pending)
+    is_queued = scheduler(draft) == _VOLCANO and (not group or group.status.phase in _QUEUED)
+    pods = [standing.pod for standing in draft.current.values()]
+    # No phase says whether the pods have room: they may lack it while Inqueue or Scheduling.
+    if group and (is_queued or pods) and not any(pod.spec.node_name for pod in pods):
+        made = [pod.metadata for pod in pods] or [group.metadata]
+        since = min(draft.now, *(seconds_of(each.creation_timestamp, draft.now) for each in made))
+        if draft.is_due(since + _USUAL_SECONDS):
+            draft.notes.add(Reason.WaitingForGang, _why_waiting(draft, group, is_queued=is_queued))
+    return not is_queued
+
+
+def _why_waiting(draft: Draft, group: Child, *, is_queued: bool) -> str:
+    name, members, size = scheduler(draft), _members(draft), draft.job.size
+    if members > size:
+        return (
+            f"schedulingPolicy.minAvailable is {members} and the job has only "
+            f"{counted(size, 'replica')}, so {name} will never start it; lower minAvailable"
+        )
+    if not is_queued:
+        return f"{name} has not found room for {counted(members, 'pod')} at once"
+    if not group.status.phase:
+        return f"{name} has not looked at the PodGroup; check that it is running"
+    queue = draft.job.policy.scheduling.queue
+    where = f"The Volcano queue {queue}" if queue else "Its Volcano queue"
+    return f"{where} has not admitted the group of {counted(members, 'pod')}"
 
 
 def _members(draft: Draft) -> int:
