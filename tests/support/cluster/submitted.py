@@ -16,7 +16,7 @@ from tests.support import jobs
 from tests.support.cluster.images import SHELL_IMAGE
 from tests.support.waiting import eventually
 
-PATIENCE = 180  # seconds; scenarios share the cores with one another
+PATIENCE = 240  # seconds; scenarios share the cores with one another
 UNTIL_RELEASED = "until [ -e /tmp/released ]; do sleep 0.3; done"  # see `Submitted.release`
 
 _ENDINGS = ("Succeeded", "Failed")
