@@ -71,6 +71,18 @@ def test_a_name_held_by_another_object_is_reported_and_never_touched(user):
     assert user.kubelet.pod(WORKER)["metadata"]["ownerReferences"]
 
 
+def test_clean_up_spares_a_service_that_only_shares_a_pods_name(user):
+    user.run(pytorch(workers=0))
+    user.server.patch(user.path(), {"spec": {"runPolicy": {"cleanPodPolicy": "All"}}})
+    service = f"{user.core}/services/{MASTER}"
+    theirs = user.server.patch(service, {"metadata": {"ownerReferences": None}})
+    user.wait_for_finding(f"Service {MASTER} exists and does not belong to this job")
+    user.kubelet.exit(MASTER)
+    user.wait_for("Succeeded")
+    user.wait_for_pods()
+    assert user.server.get(service) == theirs
+
+
 def test_a_webhook_that_is_down_is_named(user):
     with webhook(user, lambda _: []) as hook:
         hook.is_down = True

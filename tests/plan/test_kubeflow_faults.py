@@ -1,6 +1,7 @@
 """Ways in which Kubeflow's operator goes wrong that no test of a single policy covers."""
 
 import pytest
+from msgspec import structs
 
 from drawbar.frameworks.registry import read_job
 from tests.support.jobs import manifest, mxnet, pytorch
@@ -51,6 +52,12 @@ def test_reaching_the_backoff_limit_deletes_only_what_the_policy_says(policy, ke
 def test_a_resumed_job_does_not_read_suspended_while_its_pods_start():
     world = World(pytorch(policy={"suspend": True})).settle().suspend(False).settle()
     assert world.conditions == [("Suspended", "False"), ("Created", "True")]
+
+
+def test_created_is_put_back_in_a_status_that_lacks_it():
+    world = World(pytorch()).run()
+    world.status = structs.replace(world.status, conditions=world.status.conditions[1:])
+    assert world.settle().conditions == [("Created", "True"), ("Running", "True")]
 
 
 def test_restarting_stands_until_the_whole_group_runs_again():

@@ -21,6 +21,8 @@ class Recipe:
 RECIPES = {
     "torch": Recipe(("torch==2.13.0", "numpy"), "torch"),
     "mxnet": Recipe(("mxnet==1.9.1", "numpy==1.23.5"), "mxnet", newest_python=(3, 11)),
+    "kubeflow-sdk": Recipe(("kubeflow-training==1.9.4",), "kubeflow.training"),
+    "trainer-sdk": Recipe(("kubeflow==0.5.0",), "kubeflow.trainer"),
     "tensorflow": Recipe(("tensorflow-cpu==2.22.0",), "tensorflow"),
     "jax": Recipe(("jax==0.10.2",), "jax"),
     "xgboost": Recipe(("xgboost-cpu==3.2.0", "lightgbm==4.6.0"), "xgboost, lightgbm"),
