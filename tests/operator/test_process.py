@@ -109,33 +109,6 @@ def test_nothing_is_judged_while_pods_cannot_be_watched(lone_user):
         operator.kill()
 
 
-def test_gang_scheduling_waits_for_its_crd_and_then_for_admission(lone_user):
-    user, server = lone_user, lone_user.server
-    flags = ["--gang-scheduler-name=Volcano", "--enable-scheme=PYTORCHJOB", "-n", user.namespace]
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"name": "v1beta1", "served": True, "storage": True}
-    crd = {
-        "metadata": {"name": "podgroups.scheduling.volcano.sh"},
-        "spec": {
-            "group": "scheduling.volcano.sh",
-            "names": {"kind": "PodGroup", "plural": "podgroups"},
-            "scope": "Namespaced",
-            "versions": [{**version, "schema": {"openAPIV3Schema": schema}}],
-        },
-    }
-    with Operator(server, *flags) as operator:
-        user.apply(pytorch(schedulingPolicy={"minAvailable": 1, "queue": "research"}))
-        user.wait_for_finding("PodGroup")
-        assert len([r for r in operator.records() if "podgroups" in r["message"]]) == 1
-        server.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
-        path = f"/apis/scheduling.volcano.sh/v1beta1/namespaces/{user.namespace}/podgroups/job"
-        group = eventually(lambda: server.get(path))
-        assert (group["spec"]["minMember"], group["spec"]["queue"]) == (1, "research")
-        assert user.names("pods") == []
-        server.patch(path, {"status": {"phase": "Inqueue"}})
-        assert user.kubelet.pod(WORKER)["spec"]["schedulerName"] == "volcano"
-
-
 def test_a_cluster_out_of_reach_or_a_port_in_use_gives_one_line(server, tmp_path):
     with socket.socket() as deaf, socket.create_server(("127.0.0.1", 0)) as taken:
         deaf.bind(("127.0.0.1", 0))

@@ -81,7 +81,7 @@ class Operator:
         """The status and text of a health endpoint; status 0 while nothing listens."""
         return self._get(self.health_port, path)
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         """The sum of the samples that have these labels."""
         status, page = self._get(self.metrics_port, "/metrics")
         assert status == 200
