@@ -28,9 +28,10 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-## Refresh deploy/ after a change to the CRDs, the kinds or the install.
+## Refresh deploy/ and the troubleshooting page from the code.
 generate: .venv/.dev
 	$(BIN)/python scripts/generate_deploy.py
+	$(BIN)/python scripts/generate_troubleshooting.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Drawbar needs Python 3.11 or later: try make PYTHON=python3.11")'

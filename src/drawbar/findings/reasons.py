@@ -21,6 +21,12 @@ class Reason(Enum):
         "Drawbar met an error of its own while handling this job. It keeps trying.",
         "Ask your cluster's administrator to look at the operator's log, and report the bug.",
     )
+    StatusOutOfDate = Advice(
+        "Pods ended or got stuck minutes ago, and the job's status says nothing of it. Only "
+        "`drawbar why` can see this.",
+        "Ask your cluster's administrator whether Drawbar's operator is running, and watches "
+        "this namespace.",
+    )
     InvalidJob = Advice(
         "The manifest can never work as written.",
         "Correct the field. A job that has Failed must be deleted and applied again; "

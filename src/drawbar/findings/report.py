@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from drawbar.findings.failures import describe, reason_of
 from drawbar.findings.reasons import Reason, blocks
+from drawbar.findings.staleness import stale_status
 from drawbar.jobs import labels as keys
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import PodEvent
@@ -92,7 +93,8 @@ def build_report(
     order = {role.name.lower(): number for number, role in enumerate(job.roles)}
     pods = sorted(pods, key=lambda p: (order.get(p.metadata.labels.role, 0), len(p.name), p.name))
     rows = tuple(_row(job, pod, output.get(pod.name), events.get(pod.name)) for pod in pods)
-    findings = (*_output_findings(job, rows, output, now), *status.findings)
+    unseen = (*stale_status(job, pods, now), *_output_findings(job, rows, output, now))
+    findings = (*unseen, *status.findings)
     cause, remedy, culprit, words = "", "", "", ""
     if not status.state:
         cause = "The job has no status, so no operator has seen it."

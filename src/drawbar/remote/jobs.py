@@ -52,7 +52,8 @@ async def find_job(connection: Connection, reference: str) -> Job:
         raise NoSuchJob(f"{len(found)} jobs are named {name}; write {choices}")
     hidden = [k for k, answer in zip(kinds, answers, strict=True) if isinstance(answer, Forbidden)]
     if len(hidden) == len(kinds):
-        raise connection.not_allowed("get", " or ".join(kind.plural for kind in kinds))
+        what = kinds[0].plural if len(kinds) == 1 else "jobs of any kind"
+        raise connection.not_allowed("get", what)
     raise await _not_found(connection, name, kinds, hidden)
 
 

@@ -1,0 +1,226 @@
+"""`drawbar why` against a real API server on which no operator runs."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from drawbar.cli.app import app
+from drawbar.frameworks.registry import FRAMEWORKS, read_job
+from drawbar.jobs.site import Site
+from drawbar.kube.errors import KubeError
+from drawbar.plan.lifecycle import first_objects
+from drawbar.remote import pods as remote_pods
+from tests.support.apiserver import ApiServer
+from tests.support.jobs import mxnet, pytorch
+from tests.support.kubelet import Kubelet
+from tests.support.operator import install_crds
+from tests.support.waiting import eventually
+
+NOW = datetime.now(UTC)
+TRACEBACK = ["Traceback (most recent call last):", '  File "a.py", line 1', "KeyError: 'label'"]
+on_a_server = pytest.mark.apiserver
+
+
+def run_why(kubeconfig, *args):
+    arguments = ["why", "--kubeconfig", str(kubeconfig), *args]
+    return CliRunner().invoke(app, arguments, catch_exceptions=False, env={"COLUMNS": "200"})
+
+
+def refusal(done):
+    assert (done.exit_code, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+@pytest.fixture(scope="module")
+def server():
+    """Not the shared server, since it must first be seen without the CRDs."""
+    with ApiServer() as server:
+        server.without_crds = run_why(server.kubeconfig, "job")
+        install_crds(server)
+        yield server
+
+
+class Team:
+    def __init__(self, server, folder):
+        self.server, self.folder = server, folder
+        self.namespace = server.create_namespace()
+        self.kubelet = Kubelet(server, self.namespace)
+        self.kubeconfig = server.write_kubeconfig(folder / "admin", namespace=self.namespace)
+
+    def why(self, *args):
+        return run_why(self.kubeconfig, *args)
+
+    def submit(self, manifest):
+        plural = FRAMEWORKS[manifest["kind"]].kind.plural
+        self.path = f"/apis/kubeflow.org/v1/namespaces/{self.namespace}/{plural}"
+        metadata = {"name": manifest["metadata"]["name"]}
+        return self.server.create(self.path, {**manifest, "metadata": metadata})
+
+    def run(self, manifest):
+        """A job that has been Running for an hour."""
+        stored = self.submit(manifest)
+        pods = [made for made in first_objects(read_job(stored), Site()) if made["kind"] == "Pod"]
+        began = f"{NOW - timedelta(hours=1):%Y-%m-%dT%H:%M:%SZ}"
+        trainer = {"name": "pytorch", "state": {"running": {"startedAt": began}}}
+
+        def start(pod):
+            pod["spec"] |= {"nodeName": self.kubelet.node, "initContainers": []}
+            self.server.create(self.kubelet.path, pod)
+            status = {"phase": "Running", "containerStatuses": [trainer]}
+            path = f"{self.kubelet.path}/{pod['metadata']['name']}/status"
+            self.server.patch(path, {"status": status})
+
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(start, pods))
+        status = {"conditions": [{"type": "Running", "status": "True"}]}
+        self.server.patch(f"{self.path}/job/status", {"status": status})
+
+    def allow_only(self, *resources):
+        if resources:
+            grant = ["--verb=get,list", f"--resource={','.join(resources)}"]
+            bind = ["--role=reader", f"--serviceaccount={self.namespace}:default"]
+            self.server.kubectl("-n", self.namespace, "create", "role", "reader", *grant)
+            self.server.kubectl("-n", self.namespace, "create", "rolebinding", "reader", *bind)
+        user = {"token": self.server.token_for(self.namespace)}
+        self.server.write_kubeconfig(self.kubeconfig, user=user, namespace=self.namespace)
+        if resources:
+            eventually(lambda: self.why("job").exit_code == 0)
+
+
+@pytest.fixture
+def team(server, tmp_path):
+    return Team(server, tmp_path)
+
+
+def log(*lines, minutes_ago=0):
+    stamp = f"{NOW - timedelta(minutes=minutes_ago):%Y-%m-%dT%H:%M:%S.%f}123Z"
+    return 200, "".join(f"{stamp} {line}\n" for line in lines)
+
+
+def test_with_no_kubeconfig(tmp_path):
+    assert str(tmp_path / "none") in refusal(run_why(tmp_path / "none", "job"))
+
+
+@on_a_server
+def test_with_a_cluster_that_is_down(server, tmp_path):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        url = f"https://127.0.0.1:{unanswered.getsockname()[1]}"
+        kubeconfig = server.write_kubeconfig(tmp_path / "config", cluster={"server": url})
+        assert f"cannot reach the cluster at {url}" in refusal(run_why(kubeconfig, "job"))
+
+
+@on_a_server
+def test_with_credentials_that_no_longer_work(server, tmp_path):
+    kubeconfig = server.write_kubeconfig(tmp_path / "config", user={"token": "expired"})
+    assert refusal(run_why(kubeconfig, "job")).endswith("they may have expired: log in again")
+
+
+@on_a_server
+def test_with_no_crds(server):
+    assert "has no CRD for any job" in refusal(server.without_crds)
+
+
+@on_a_server
+def test_with_no_permission(team):
+    team.submit(pytorch())
+    team.allow_only()
+    assert f"may not get jobs of any kind in namespace {team.namespace}" in refusal(team.why("job"))
+
+
+@on_a_server
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("brt", "did you mean bert?"),
+        ("bert-worker-11", "did you mean bert?"),
+        ("resnet", "it has bert"),
+        ("mxjob/bert", "no MXJob named bert"),
+        ("pod/bert", "'pod' is not a kind of job"),
+        ("", "not a valid name"),
+        ("\x1b[2Jx", "no job named x"),
+    ],
+)
+def test_a_name_that_leads_nowhere(team, name, words):
+    team.submit(pytorch(name="bert"))
+    assert words in refusal(team.why(name))
+
+
+@on_a_server
+def test_it_finds_the_kind_and_says_that_no_operator_has_seen_the_job(team):
+    team.submit(mxnet())
+    done = team.why("job")
+    assert done.exit_code == 0
+    assert done.stdout.startswith("MXJob job has not been seen by an operator\n")
+
+    team.submit(pytorch())
+    assert refusal(team.why("job")).endswith("write pytorchjob/job or mxjob/job")
+    for name in ("PyTorchJob/job", "pytorchjobs/job", "pytorchjob.kubeflow.org/job"):
+        assert team.why(name).stdout.startswith("PyTorchJob job")
+
+
+@on_a_server
+def test_json_and_yaml_give_the_same_report(team):
+    team.submit(pytorch())
+    told = json.loads(team.why("job", "-o", "json").stdout)
+    assert told == yaml.safe_load(team.why("job", "-o", "yaml").stdout)
+    assert all(told[part] in team.why("job").stdout for part in ("verdict", "cause", "remedy"))
+
+
+@on_a_server
+@pytest.mark.parametrize(
+    ("allowed", "lacking"), [([], "may not list pods"), (["pods"], "may not get pods/log")]
+)
+def test_it_shows_what_the_user_may_see_and_names_the_rest(team, allowed, lacking):
+    team.run(pytorch())
+    team.allow_only("pytorchjobs", *allowed)
+    told = team.why("job").stdout
+    assert told.startswith("PyTorchJob job is Running\n")
+    assert told.count(lacking) == 1
+    assert ("job-worker-1  Running" in told) == bool(allowed)
+
+
+@on_a_server
+def test_the_pods_of_an_earlier_job_of_that_name_are_not_shown(team):
+    team.run(pytorch())
+    team.server.delete(f"{team.path}/job")
+    team.submit(pytorch())
+    assert json.loads(team.why("job", "-o", "json").stdout)["replicas"] == []
+
+
+@on_a_server
+def test_one_traceback_is_found_among_many_ranks(team):
+    team.run(pytorch(70))
+    hostile = "\x1b]0;title\x07step 9\x1b[2J"
+    with team.kubelet.serving_logs(lambda pod: log(*(TRACEBACK if "-67" in pod else [hostile]))):
+        told = team.why("job").stdout
+    assert "job-worker-67 printed a traceback and did not exit: KeyError: 'label'" in told
+    assert "and 47 more" in told
+    assert "\x1b" not in told
+
+
+@on_a_server
+def test_silence_is_reported_only_if_every_rank_was_heard(team):
+    team.run(pytorch())
+    answers = {}
+    with team.kubelet.serving_logs(lambda pod: answers.get(pod) or log("step 9", minutes_ago=30)):
+        assert "No replica has printed anything for 3" in team.why("job").stdout
+        answers["job-worker-1"] = 200, "unable to retrieve container logs"
+        told = team.why("job").stdout
+    assert "No replica has printed" not in told
+    assert "Cannot read the output of job-worker-1: unable to retrieve" in told
+
+
+def test_a_log_is_read_as_a_terminal_would_have_left_it():
+    output = remote_pods.parse_log(log("", " 1%\r 2%\r", "done")[1].encode() + b"\xff")
+    assert output.text == "\n 2%\ndone\n\ufffd"
+    assert output.time == pytest.approx(NOW.timestamp())
+    assert remote_pods.parse_log(b"").time is None
+    with pytest.raises(KubeError, match="no such file"):
+        remote_pods.parse_log(b"failed to resolve symlinks: no such file")
