@@ -11,10 +11,12 @@ import typer
 from drawbar import __version__
 from drawbar.cli.check import check
 from drawbar.cli.convert import convert
+from drawbar.cli.kubeflow_flags import KubeflowFlags
 from drawbar.cli.manifests import manifests
 from drawbar.cli.operator import operator
 from drawbar.cli.render import render
 from drawbar.cli.run import run
+from drawbar.cli.why import why
 
 app = typer.Typer(
     help="Run distributed training on Kubernetes or on this machine.",
@@ -27,11 +29,12 @@ app = typer.Typer(
 
 # The commands, in the order that help lists them.
 app.command()(run)
+app.command()(why)
 app.command()(check)
 app.command()(render)
 app.command()(convert)
 app.command()(manifests)
-app.command()(operator)
+app.command(cls=KubeflowFlags)(operator)
 
 
 def _print_version(is_asked: bool) -> None:
