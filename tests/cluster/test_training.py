@@ -131,6 +131,7 @@ def test_keep_succeeds_and_frees_its_pods_though_the_proxy_never_exits(jobs):
         job.wait_for_container(name, PROXY, "terminated")
         assert job.container(name, "pytorch")["state"]["terminated"]["exitCode"] == 0
         assert job.logs(name, "pytorch") == f"rank {rank}\n"
+    job.until(lambda: {p["status"]["reason"] for p in job.pods().values()} == {"DeadlineExceeded"})
     status = job.wait_for("Succeeded")
     assert not status.get("failures")
     assert [counts.get("succeeded") for counts in status["replicaStatuses"].values()] == [1, 1]
