@@ -158,7 +158,8 @@ class History(World):
             labels = (self.pod(name)["metadata"]["labels"] for name in self.names())
             assert {each["drawbar/attempt"] for each in labels} == {str(self.status.attempt)}
             assert metadata["name"] not in self.finished_work
-            assert not self.status.memory.decided_time
+            # Only a worker that lost its pod with a broken gate is owed one after success.
+            assert not self.status.memory.decided_time or self.status.memory.ungated
             self.starts[metadata["name"]] += 1
             limit = self.job.policy.backoff_limit
             assert self.is_disturbed or limit is None or self.starts[metadata["name"]] <= limit + 1
