@@ -65,6 +65,9 @@ def test_the_launcher_is_set_up_for_open_mpi_4_and_5_and_intel_mpi():
         ("I_MPI_HYDRA_BOOTSTRAP", "ssh"),
         ("I_MPI_HYDRA_BOOTSTRAP_EXEC", "/etc/mpi/kubexec.sh"),
         ("I_MPI_HYDRA_HOST_FILE", "/etc/mpi/hostfile.hydra"),
+        ("I_MPI_PERHOST", "4"),
+        ("I_MPI_HYDRA_BRANCH_COUNT", "0"),
+        ("I_MPI_HYDRA_IFACE", "eth0"),
         ("NVIDIA_VISIBLE_DEVICES", ""),
     }
     assert file_of(world, "hostfile") == "job-worker-0 slots=4\njob-worker-1 slots=4\n"

@@ -45,9 +45,12 @@ _DEFAULTS = {
     # In a large job, Workers would be asked to start other Workers, and they have no kubectl.
     "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
     "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+    "I_MPI_HYDRA_BRANCH_COUNT": "0",
     "OMPI_MCA_if_base_do_not_resolve": "1",  # hosts are pod names, which DNS does not know
 }
 _DOTTED_NAMES = {"OMPI_MCA_orte_keep_fqdn_hostnames": "1", "PRTE_MCA_prte_keep_fqdn_hostnames": "1"}
+# Intel MPI's proxies would otherwise dial the Launcher by a name that does not resolve.
+_POD_NETWORK = {"I_MPI_HYDRA_IFACE": "eth0"}
 _NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}
 _ONE_MACHINE = {
     "OMPI_MCA_pml": "ob1",
@@ -71,6 +74,7 @@ class MPI(Framework):
         ),
         container=None,
         port_name=None,
+        foreign_versions={"v2beta1": "MPI Operator"},
         options={
             "slotsPerWorker": {"type": "integer", "format": "int32", "minimum": 1},
             "mainContainer": {"type": "string"},
@@ -111,9 +115,11 @@ class MPI(Framework):
         has_gpus = launcher_computes(job) or gpu_count(pod_amounts(job.role("Launcher").pod_spec))
         defaults = {
             **_DEFAULTS,
+            "I_MPI_PERHOST": str(slots(job)),  # it ignores the counts in its default host file
             **({} if has_gpus else _NO_GPUS),
             **(_DOTTED_NAMES if "." in job.name else {}),
             **(_ONE_MACHINE if peers.is_local else {}),
+            **({} if peers.is_local or _launcher(job).get("hostNetwork") else _POD_NETWORK),
         }
         yield from (Variable(name, value, firm=False) for name, value in defaults.items())
 

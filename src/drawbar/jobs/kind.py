@@ -1,6 +1,6 @@
 """How a kind of job is spelled in the API. Reading, validation and the CRDs all follow from it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -19,6 +19,18 @@ class RoleKind(Struct, frozen=True):
     idle: bool = False  # it only waits for another role to start processes in it
 
 
+class RuntimeKind(Struct, frozen=True):
+    """A kind of object that holds roles for jobs to share."""
+
+    name: str
+    namespaced: bool
+    spec: Callable[[], Manifest]  # its schema
+
+    @property
+    def plural(self) -> str:
+        return f"{self.name.lower()}s"
+
+
 class Kind(Struct, frozen=True, eq=False, kw_only=True):
     name: str
     framework: str  # the `framework` label of metrics
@@ -33,8 +45,17 @@ class Kind(Struct, frozen=True, eq=False, kw_only=True):
     scalable: bool = False  # has `/scale`, over its Workers
     served_versions: tuple[str, ...] = ()  # old versions that the API server also serves
     readable_versions: tuple[str, ...] = ()  # old versions that only the command line reads
+    foreign_versions: Mapping[str, str] = {}  # other projects whose CRD has this name, by version
     group: str = "kubeflow.org"
     version: str = "v1"
+    suspend_path: tuple[str, ...] = ("spec", "runPolicy", "suspend")
+    worker_role: str = "Worker"  # the one that `run --workers` resizes
+    # The rest is for a kind that is not laid out as roles under `replica_field`.
+    spec: Callable[[], Manifest] | None = None  # the whole schema
+    runtime_kinds: tuple[RuntimeKind, ...] = ()
+    wording: Mapping[str, str] = {}  # its words for the fields that remedies name
+    category: str = ""  # tells Drawbar's CRD from another project's of the same name and version
+    rival_config_map: str = ""  # is there while that project's controller is installed
 
     @property
     def singular(self) -> str:
