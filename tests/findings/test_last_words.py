@@ -33,6 +33,9 @@ train.py FAILED
         ("[gloo/unbound_buffer.cc:78] Timed out waiting 30000ms for recv operation", "PeerTimeout"),
         ("[gloo/pair.cc:537] Read error [10.0.0.4]:913: Connection reset by peer", "PeerLost"),
         ("ncclRemoteError: A call failed possibly due to a network error", "PeerLost"),
+        ("The following tasks are unhealthy (stopped sending heartbeats):", "PeerLost"),
+        ("LightGBMError: Socket recv error, Connection reset by peer (code: 104)", "PeerLost"),
+        ("- [allreduce.cc:39|10:21:59]: Ring allreduce small failed.", "PeerLost"),
     ],
 )
 def test_well_known_last_words(line, reason):

@@ -5,7 +5,7 @@ import pytest
 from drawbar.frameworks.registry import read_job
 from drawbar.frameworks.traps import traps
 from tests.support.jobs import elastic, manifest, pytorch, role
-from tests.support.world import World
+from tests.support.world import PEER_LOST, World
 
 # An agent's last 2 KiB are its own summary, whether its worker met a bug or lost a peer.
 GAVE_UP = "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\ntrain.py FAILED"
@@ -92,3 +92,11 @@ def test_check_warns_that_torchrun_survives_no_lost_peer_by_default(policy, flag
     spec = {"elasticPolicy": {"minReplicas": 1, "maxReplicas": 3, **policy}}
     warnings = traps(read_job(manifest("PyTorchJob", Worker=worker, spec=spec)))
     assert ["maxRestarts" in warning.message for warning in warnings] == [True] * warns
+
+
+@pytest.mark.parametrize("seconds", [10, 600])
+@pytest.mark.parametrize(("kubelet", "reason"), [(None, "ReplicaFailed"), ("OOMKilled",) * 2])
+def test_a_killed_agent_is_no_victim_of_the_resize_that_it_lived_through(kubelet, reason, seconds):
+    world = running(limit=1).scale(2).recover().wait(seconds)
+    world.exit("worker-1", 137, PEER_LOST, reason=kubelet).settle()
+    assert ([f.reason for f in world.status.failures], world.status.retries) == ([reason], 1)

@@ -2,12 +2,13 @@
 
 import re
 
-from drawbar.findings.last_words import recognise, telling_line
+from drawbar.findings.last_words import ECHOES, recognise, telling_line
 from drawbar.findings.notes import sentence
 from drawbar.findings.reasons import Reason
 from drawbar.jobs.status import Failure
 from drawbar.jobs.text import head
 
+KILLED = 137  # the exit code for SIGKILL
 _SIGNALS = {134: "SIGABRT", 135: "SIGBUS", 137: "SIGKILL", 139: "SIGSEGV", 143: "SIGTERM"}
 _HAPPENED = {
     Reason.Evicted: "was evicted",
@@ -29,7 +30,8 @@ def exit_reason(kubelet_reason: str, exit_code: int, output: str, *, is_init: bo
     """Why a container that ended by itself failed."""
     if kubelet_reason == "OOMKilled":
         return Reason.OOMKilled
-    if known := recognise(output):
+    # No peer sends SIGKILL, so a lost peer in a killed program's output is one that it survived.
+    if (known := recognise(output)) and not (exit_code == KILLED and known[0] in ECHOES):
         return known[0]
     if kubelet_reason == "StartError":
         return Reason.CannotStart

@@ -24,6 +24,8 @@ _PATTERNS = {
     r"(Connection (reset|closed|refused)|Broken pipe|remote process exited|connectFullMesh failed)"
     r"|RuntimeError: (Connection reset by peer|Broken pipe)|DistNetworkError|ncclRemoteError"
     r"|RendezvousConnectionError|RendezvousClosedError|Connection closed by peer"
+    r"|tasks are unhealthy \(stopped sending heartbeats\)"  # TensorFlow and JAX
+    r"|LightGBMError: Socket (recv|send) error|\]: Ring all(reduce|gather).{0,20} failed"
     # How a spare torchrun agent ends when the others close the rendezvous.
     r"|'NoneType' object has no attribute 'is_failed'",
 }

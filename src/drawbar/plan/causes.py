@@ -2,7 +2,7 @@
 
 from msgspec import Struct, structs
 
-from drawbar.findings.failures import reason_of
+from drawbar.findings.failures import KILLED, reason_of
 from drawbar.findings.last_words import ECHOES
 from drawbar.findings.reasons import Reason
 from drawbar.jobs.model import Replica
@@ -98,7 +98,7 @@ def earlier_cause(draft: Draft, setback: Setback) -> Failure | None:
 def _follows_resize(draft: Draft, setback: Setback) -> bool:
     if setback.is_echo and draft.short_roles:
         return True
-    if not draft.memory.resize_time:
+    if not draft.memory.resize_time or setback.failure.exit_code == KILLED:
         return False
     resized = draft.memory.resize_time.timestamp()
     # A newcomer upsets its peers when it starts, which may be long after its pod was made.
