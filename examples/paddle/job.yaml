@@ -18,6 +18,9 @@ spec:
             - name: paddle
               image: registry.example.com/paddle-example:1
               command: [python, -m, paddle.distributed.launch, --log_dir, /logs, train.py]
+              env:
+                - name: PADDLE_DISTRI_BACKEND # this is the CPU build, even on a machine with GPUs
+                  value: gloo
               volumeMounts:
                 - name: logs # the launcher prints all that it finds there, so each needs its own
                   mountPath: /logs

@@ -80,7 +80,7 @@ def excuse(draft: Draft, setback: Setback) -> Setback:
 def earlier_cause(draft: Draft, setback: Setback) -> Failure | None:
     """The failure of a peer, already counted, that has just taken this replica down too.
 
-    Timing is all there is to go by: torchrun's last words are the same whatever the cause.
+    It goes by timing, as torchrun's own summary can push the real error out of the last output.
     """
     never = draft.roles[setback.replica.role].restart_policy == "Never"
     if never or setback.failure.disruption or not draft.rules.entangled:
