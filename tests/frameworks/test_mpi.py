@@ -124,7 +124,10 @@ def test_with_no_delivery_image_the_launchers_own_is_tried_and_says_what_is_miss
     script = delivery["command"][-1].replace("$$", "$")
     done = subprocess.run(["/bin/sh", "-c", script], env={"PATH": tmp_path}, capture_output=True)
     assert done.returncode == 1
-    assert b"--mpi-kubectl-delivery-image" in done.stdout
+    world = World(mpi()).settle()
+    world.exit("launcher", 1, done.stdout.decode(), container="kubectl-delivery").settle()
+    assert world.state == "Failed"
+    assert "--mpi-kubectl-delivery-image" in world.finding("InitContainerFailed").message
 
 
 @pytest.mark.parametrize(
