@@ -271,5 +271,5 @@ TROUBLES = {
     "evicted": Trouble(pair(restart="Never")),
     "preempted": Trouble(pytorch(shell(**ALL_OF_NODE2), policy={"backoffLimit": 0})),
     "healthy": Trouble(pair()),
-    "mended": Trouble(pytorch(mounted(secret={"secretName": "hub"}), shell())),
+    "mended": Trouble(pytorch(variable(secretKeyRef={"name": "hub", "key": "token"}), shell())),
 }

@@ -115,7 +115,7 @@ def test_why_has_little_to_say_of_a_healthy_job(jobs):
 def test_a_finding_clears_with_its_cause(jobs):
     job = jobs["mended"]
     settled(job, "ConfigMissing WaitingAtGate")
-    create(job, "secrets", named("hub"))
+    create(job, "secrets", named("hub", stringData={"token": "t"}))
     assert "reason" not in settled(job, "", ready="2/2")
 
 
@@ -136,9 +136,9 @@ def test_a_refused_pod_is_tried_again(jobs):
 )
 def test_a_crash_loop_names_its_cause(jobs, name, reason, words):
     job = jobs[name]
-    status = settled(job, f"{reason} CrashLoop")
-    assert words in status["findings"][0]["message"]
-    assert status["retries"] >= 3
+    job.wait_for_finding("CrashLoop", "retries, and no backoffLimit is set")
+    job.until(lambda: list(job.findings())[:2] == [reason, "CrashLoop"])
+    assert words in job.findings()[reason]["message"]
     assert job.until(lambda: event_counts(job)["CrashLoop"]) == 1
 
 

@@ -31,6 +31,8 @@ _PATTERNS = {
 }
 _COMPILED = {reason: re.compile(pattern) for reason, pattern in _PATTERNS.items()}
 _EXCEPTION = re.compile(r"\b[A-Za-z_][\w.]{0,100}(Error|Exception|Interrupt)(:|$)")
+_RANK_PREFIX = re.compile(r"^\[rank\d+\]: ")
+_RAISED = re.compile(r"[\w.]{0,200}(Error|Exception)\b")
 
 ECHOES = (Reason.PeerTimeout, Reason.PeerLost)  # what a rank says when another has failed
 
@@ -48,6 +50,17 @@ def recognise(output: str) -> tuple[Reason, str] | None:
 def is_echo(output: str) -> bool:
     known = recognise(output)
     return known is not None and known[0] in ECHOES
+
+
+def final_exception(output: str) -> str:
+    """The error of a traceback that ends the output. A program that went on has caught its own."""
+    lines = [_RANK_PREFIX.sub("", line) for line in output.rstrip().split("\n")]
+    for at in range(len(lines) - 1, max(len(lines) - 4, 0), -1):
+        # Lines of standard output can land among those of the traceback.
+        before = lines[max(at - 8, 0) : at]
+        if _RAISED.match(lines[at]) and any(line.startswith('  File "') for line in before):
+            return lines[at]
+    return ""
 
 
 def telling_line(output: str) -> str:

@@ -32,6 +32,12 @@ class Reason(Enum):
         "Correct the field. A job that has Failed must be deleted and applied again; "
         "`drawbar check FILE` finds such mistakes first.",
     )
+    RuntimeMissing = Advice(
+        "The runtime that the job refers to does not exist, or the operator cannot read it.",
+        "Create it, and the job starts by itself; `kubectl get "
+        "clustertrainingruntimes,trainingruntimes` lists those there are. To name another, "
+        "delete the job and apply it again.",
+    )
     Queued = Advice(
         "The job is suspended until Kueue admits it.",
         "Wait, or see what the queue lacks with `kubectl describe workloads`.",
@@ -78,6 +84,11 @@ class Reason(Enum):
         "The API server refused one of the job's objects for another reason.",
         "Correct what the message names, or show it to your cluster's administrator. Drawbar "
         "keeps trying.",
+    )
+    GangSchedulerOff = Advice(
+        "The job's runtime asks for a gang scheduler that the operator does not use.",
+        "Ask your cluster's administrator to set the flag, or use a runtime with no "
+        "podGroupPolicy.",
     )
     WaitingForGang = Advice(
         "The gang scheduler has not admitted the job's PodGroup.",
@@ -200,7 +211,7 @@ class Reason(Enum):
     )
     TracebackWithoutExit = Advice(
         "A replica's output ends in a traceback, but it still runs, and the others may wait for "
-        "it for ever. Only `drawbar why` and `drawbar run` can see this.",
+        "it for ever. Only `drawbar why` can see this.",
         "Correct that error and submit the job again. With the annotation drawbar/stall-timeout, "
         "such an attempt fails by itself.",
     )
@@ -216,7 +227,7 @@ class Reason(Enum):
     )
     Silent = Advice(
         "Every replica runs, and none has printed anything for ten minutes. Only `drawbar why` "
-        "and `drawbar run` can see this.",
+        "can see this.",
         "If they should have, they may be waiting for one another. With the annotation "
         "drawbar/stall-timeout, such an attempt fails by itself.",
     )
@@ -264,6 +275,11 @@ class Reason(Enum):
     Starting = Advice(
         "Pods are taking a while to start, and nothing has reported an error.",
         "Wait, or look at their events with `kubectl describe pod POD`.",
+        warns=False,
+    )
+    WaitingForRole = Advice(
+        "A role has no pods until the roles that it depends on are Ready or Complete.",
+        "Wait. If they should be by now, read their log with `kubectl logs POD`.",
         warns=False,
     )
     WaitingAtGate = Advice(

@@ -4,13 +4,13 @@
 defaults, and never rename one.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from msgspec import Struct
 
 from drawbar.findings.failures import describe, reason_of
+from drawbar.findings.last_words import final_exception
 from drawbar.findings.reasons import Reason, blocks
 from drawbar.findings.staleness import stale_status
 from drawbar.jobs import labels as keys
@@ -34,12 +34,6 @@ from drawbar.jobs.text import counted, listed
 SILENCE_SECONDS = 600  # of every replica, before it is worth a word
 _LAST_LINES = 15
 _NEVER_SEEN = "ContainerStatusUnknown"  # the kubelet's made-up exit of a container that never ran
-# A traceback, with at most a few lines after it: a program that went on has caught its error.
-_FINAL_TRACEBACK = re.compile(
-    r"^(?:\[rank\d+\]: )?  File \".*\n(?:(?:\[rank\d+\]: )?  .*\n)*"
-    r"(?:\[rank\d+\]: )?(?P<error>[\w.]*(?:Error|Exception)\b.*)(?:\n.*){0,2}\Z",
-    re.MULTILINE,
-)
 
 
 class LastOutput(Struct, frozen=True):
@@ -237,9 +231,9 @@ def _output_findings(
     if not running or not job.status.holds(RUNNING):
         return
     raised = {
-        pod: match["error"]
+        pod: error
         for pod in sorted(running, key=lambda pod: output[pod].time or now)
-        if (match := _FINAL_TRACEBACK.search(output[pod].text.rstrip()))
+        if (error := final_exception(output[pod].text))
     }
     if raised:
         pods = list(raised)

@@ -27,7 +27,7 @@ from drawbar.remote.connection import Connection
 T = TypeVar("T")
 
 _AT_ONCE = 32
-_ONE_SECONDS = 8
+_ONE_SECONDS = 12
 _ALL_SECONDS = 30
 _TAIL_LINES = 40
 _KEPT_BYTES = 8192
