@@ -18,6 +18,15 @@ crds: true
 # Flags for `drawbar operator`, such as ["--start-timeout=10m"].
 flags: []
 
+# One leads and the others stand by.
+replicas: 2
+
+# A ServiceMonitor and alert rules, for the Prometheus Operator. Give them the labels by which
+# your Prometheus selects such objects, such as {release: kube-prometheus-stack}.
+monitoring:
+  enabled: false
+  labels: {}
+
 resources:
   requests:
     cpu: 100m

@@ -302,6 +302,41 @@ subjects:
   namespace: drawbar-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drawbar-leader
+  namespace: drawbar-system
+  labels:
+    app.kubernetes.io/name: drawbar
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drawbar-leader
+  namespace: drawbar-system
+  labels:
+    app.kubernetes.io/name: drawbar
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: drawbar-leader
+subjects:
+- kind: ServiceAccount
+  name: drawbar
+  namespace: drawbar-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: drawbar-admin
@@ -789,9 +824,12 @@ metadata:
   labels:
     app.kubernetes.io/name: drawbar
 spec:
-  replicas: 1
+  replicas: 2
   strategy:
-    type: Recreate
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 1
   selector:
     matchLabels:
       app.kubernetes.io/name: drawbar
@@ -822,6 +860,7 @@ spec:
         image: image-not-set.invalid/drawbar
         args:
         - operator
+        - --leader-elect
         - --mpi-kubectl-delivery-image=$(OWN_IMAGE)
         - --enable-scheme=PyTorchJob
         - --enable-scheme=MXJob
@@ -877,3 +916,28 @@ spec:
           capabilities:
             drop:
             - ALL
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: drawbar
+            app.kubernetes.io/component: operator
+        matchLabelKeys:
+        - pod-template-hash
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: drawbar
+  namespace: drawbar-system
+  labels:
+    app.kubernetes.io/name: drawbar
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: drawbar
+      app.kubernetes.io/component: operator
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow

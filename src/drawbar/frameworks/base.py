@@ -1,18 +1,28 @@
 """What a kind of job tells the lifecycle. The defaults are those that Kubeflow's v1 kinds share."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from drawbar.jobs import labels as keys
+from drawbar.jobs.crds import crd
 from drawbar.jobs.kind import Kind, Manifest
 from drawbar.jobs.model import Job, Problem, Replica, Role
+from drawbar.jobs.parse import parse_job, parse_status
 from drawbar.jobs.pods import Pod
 from drawbar.jobs.site import Site
+from drawbar.jobs.status import Status
 
 _MAX_NAME = 63  # of a Service, a host name and a label's value
 _MAX_VARIABLE = 131_000  # just under MAX_ARG_STRLEN
+
+
+class Budget(Struct, frozen=True):
+    """How many retries the job may have used when a role fails."""
+
+    limit: int | None
+    afresh_every: int  # each retry of this number also runs the finished roles again
 
 
 class Rules(Struct, frozen=True, kw_only=True):
@@ -31,6 +41,14 @@ class Rules(Struct, frozen=True, kw_only=True):
     bystanders: frozenset[str] = frozenset()  # roles outside the group, which restart singly
     entangled: bool = False  # under `replica`, one that comes or goes can make the others fail
     minimum: Mapping[str, int] = {}  # elastic roles, and how few replicas will do
+    gated: frozenset[str] | None = None  # the roles that wait for `first`; None for all
+    any_role_decides: bool = False  # it is enough that all the deciders of one role succeed
+    # By role: it gets no pods until these others are `Ready` or `Complete`.
+    after: Mapping[str, Mapping[str, str]] = {}
+    apart: frozenset[str] = frozenset()  # roles that run before or after training, not with it
+    lasting: frozenset[str] = frozenset()  # roles whose finished work outlives a restart
+    budgets: Mapping[str, Budget] = {}  # by role, in place of the job's `backoffLimit`
+    in_place: bool = True  # whether a kubelet may restart a container, or every retry is a pod
     long_messages: bool = False  # conditions name the namespace, as Kubeflow's do for some kinds
 
 
@@ -50,6 +68,7 @@ class Peers(Struct, frozen=True):
     job: Job
     site: Site
     aliases: Mapping[Replica, str] = {}
+    addresses: Mapping[Replica, str] = {}  # IPs that hold for as long as this replica runs
 
     @property
     def is_local(self) -> bool:
@@ -73,6 +92,41 @@ class Framework:
     kind: ClassVar[Kind]
     variables_for_all: ClassVar[bool] = True  # or only for the training container
     companion_kinds: ClassVar[tuple[str, ...]] = ()
+    fixture_kinds: ClassVar[tuple[str, ...]] = ()
+
+    def read(self, manifest: Manifest) -> Job:
+        """It never raises: what is wrong is in `Job.problems`."""
+        job = parse_job(self.kind, manifest)
+        roles = (structs.replace(r, container=self.training_container(job, r)) for r in job.roles)
+        return self.checked(structs.replace(job, roles=tuple(roles)))
+
+    def checked(self, job: Job) -> Job:
+        if job.problems:
+            return job
+        problems = (*self.name_problems(job), *self.problems(job))
+        return structs.replace(job, problems=problems or tuple(self.size_problems(job)))
+
+    def with_runtime(self, job: Job, runtime: str) -> Job:
+        """The job with the roles that a runtime gives it, for a kind that has runtimes."""
+        return job
+
+    def shipped_runtimes(self, namespace: str | None = None) -> list[Manifest]:
+        """Those that come with Drawbar, for the whole cluster or for one namespace."""
+        return []
+
+    def read_status(self, written: Any) -> Status:
+        return parse_status(written)
+
+    def written_status(self, job: Job, status: Status) -> Status | Manifest:
+        """What the API holds, from which `read_status` gives this status back whole."""
+        return status
+
+    def definitions(self) -> list[Manifest]:
+        return [crd(self.kind)]
+
+    def on_one_machine(self, job: Job) -> Job:
+        """The job without whatever only makes sense between machines."""
+        return job
 
     def training_container(self, job: Job, role: Role) -> str:
         """For a kind that lets a job choose. The job may have problems."""
@@ -100,6 +154,17 @@ class Framework:
     def companions(self, job: Job, pods: Mapping[Replica, Pod], site: Site) -> Iterable[Manifest]:
         """Other objects that the job has while it is active. They are made before its pods."""
         return ()
+
+    def fixtures(self, job: Job, site: Site) -> Iterable[Manifest]:
+        """Objects that are made before the pods if missing, and never watched, changed or deleted.
+
+        A back end gives an SSH Secret its keys. One with empty `ownerReferences` outlives the job.
+        """
+        return ()
+
+    def finish_pod(self, pod: Manifest, replica: Replica, peers: Peers) -> Manifest:
+        """The last word on a pod. It shares parts with others, so it is never changed in place."""
+        return pod
 
     def at_rest(self, job: Job, site: Site) -> Iterable[Manifest]:
         """The companions that stay, in this form, once the job is suspended or has ended."""

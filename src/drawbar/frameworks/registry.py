@@ -1,8 +1,6 @@
 """The kinds that Drawbar serves, and the one way from a manifest to a `Job`."""
 
-from collections.abc import Mapping
-
-from msgspec import structs
+from collections.abc import Mapping, Sequence
 
 from drawbar.frameworks.base import Framework
 from drawbar.frameworks.jax import JAX
@@ -14,7 +12,7 @@ from drawbar.frameworks.tensorflow import TensorFlow
 from drawbar.frameworks.xgboost import XGBoost
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import Job
-from drawbar.jobs.parse import parse_job
+from drawbar.jobs.runtimes import find_runtime
 
 FRAMEWORKS: Mapping[str, Framework] = {
     framework.kind.name: framework
@@ -26,13 +24,20 @@ def framework_of(job: Job) -> Framework:
     return FRAMEWORKS[job.kind.name]
 
 
-def read_job(manifest: Manifest) -> Job:
-    """Read a manifest of a known kind. It never raises: what is wrong is in `Job.problems`."""
-    framework = FRAMEWORKS[manifest["kind"]]
-    job = parse_job(framework.kind, manifest)
-    roles = (structs.replace(r, container=framework.training_container(job, r)) for r in job.roles)
-    job = structs.replace(job, roles=tuple(roles))
-    if job.problems:
+def read_job(manifest: Manifest, beside: Sequence[Manifest] | None = None) -> Job:
+    """Read a manifest of a known kind. It never raises: what is wrong is in `Job.problems`.
+
+    `beside` is for a job from a file, and holds the file's other objects.
+    """
+    job = FRAMEWORKS[manifest["kind"]].read(manifest)
+    return job if beside is None else with_runtime_from(job, beside)
+
+
+def with_runtime_from(job: Job, objects: Sequence[Manifest]) -> Job:
+    """Away from a cluster, a job's runtime is among these objects or is one that is shipped."""
+    if job.runtime_ref is None:
         return job
-    problems = (*framework.name_problems(job), *framework.problems(job))
-    return structs.replace(job, problems=problems or tuple(framework.size_problems(job)))
+    framework = framework_of(job)
+    shipped = [*framework.shipped_runtimes(), *framework.shipped_runtimes(job.namespace)]
+    runtime = find_runtime(job.runtime_ref, [*objects, *shipped])
+    return framework.with_runtime(job, runtime) if runtime else job

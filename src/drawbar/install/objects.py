@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 
 from drawbar.frameworks.base import Framework
-from drawbar.install import rbac, workload
+from drawbar.install import monitoring, rbac, workload
 from drawbar.install.choices import Install, head
-from drawbar.jobs.crds import crd
 from drawbar.jobs.kind import Manifest
 
 
 def definitions(frameworks: Iterable[Framework]) -> list[Manifest]:
-    return [crd(framework.kind) for framework in frameworks]
+    return [each for framework in frameworks for each in framework.definitions()]
 
 
 def namespace(name: str) -> Manifest:
@@ -23,7 +22,10 @@ def operator(install: Install) -> list[Manifest]:
     """Everything that can be deleted without deleting a job."""
     return [
         *rbac.operator_access(install),
+        *rbac.lease_access(install),
         *rbac.user_roles(install),
         workload.metrics_service(install),
         workload.deployment(install),
+        workload.disruption_budget(install),
+        *(monitoring.monitors(install) if install.is_monitored else ()),
     ]

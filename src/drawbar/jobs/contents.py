@@ -1,6 +1,6 @@
 """What a manifest file holds: its jobs, its other objects, and all that is wrong with them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from operator import getitem
 
@@ -21,7 +21,7 @@ from drawbar.jobs.schema import (
     shown,
     suggest,
 )
-from drawbar.jobs.versions import upgrade
+from drawbar.jobs.versions import as_written, upgrade
 
 # What a cluster wrote. A saved job is read as a new one.
 _SERVER_FIELDS = (
@@ -55,6 +55,9 @@ _WRAPPED = {  # where each version of AppWrapper keeps its objects
 _MAX_PREFIX = 58  # the API server cuts `generateName` to this, then adds five characters
 
 
+ReadJob = Callable[[Manifest, Sequence[Manifest]], Job]
+
+
 class FoundJob(Struct, frozen=True):
     manifest: Manifest  # mended, and rewritten as `v1`
     job: Job
@@ -62,7 +65,8 @@ class FoundJob(Struct, frozen=True):
     name: str  # as written: for `generateName`, the prefix alone
 
     def message(self, problem: Problem, *, is_error: bool = True) -> Message:
-        return Message(self.node.line_of(problem.path), problem.message, problem.path, is_error)
+        path = as_written(problem.path, self.job.origins)
+        return Message(self.node.line_of(path), problem.message, path, is_error)
 
 
 class Contents(Struct, frozen=True):
@@ -77,17 +81,24 @@ class Contents(Struct, frozen=True):
 
 
 def read_contents(
-    data: bytes, kinds: Mapping[str, Kind], read_job: Callable[[Manifest], Job], suffix: str
+    data: bytes, kinds: Mapping[str, Kind], read_job: ReadJob, suffix: str
 ) -> Contents:
     """Never raises. `suffix` completes the name of a job that has only `generateName`."""
     documents, messages = read_documents(data)
-    reader = _Reader(kinds, read_job, suffix, Contents(messages=messages))
-    # What follows from a syntax error or a repeated key would only bury it.
-    if not reader.contents.errors:
-        for document in documents:
-            reader.contents.objects.extend(reader.read(document))
-    messages[:] = in_order(messages)
-    return reader.contents
+
+    def read(beside: Sequence[Manifest]) -> Contents:
+        reader = _Reader(kinds, read_job, suffix, Contents(messages=[*messages]), beside)
+        # What follows from a syntax error or a repeated key would only bury it.
+        if not reader.contents.errors:
+            for document in documents:
+                reader.contents.objects.extend(reader.read(document))
+        return reader.contents
+
+    contents = read(())
+    if contents.others and any(found.job.runtime_ref for found in contents.jobs):
+        contents = read(contents.others)  # a runtime may stand below its job
+    contents.messages[:] = in_order(contents.messages)
+    return contents
 
 
 def in_order(messages: Iterable[Message]) -> list[Message]:
@@ -102,9 +113,10 @@ def in_order(messages: Iterable[Message]) -> list[Message]:
 
 class _Reader(Struct, frozen=True):
     kinds: Mapping[str, Kind]
-    read_job: Callable[[Manifest], Job]
+    read_job: ReadJob
     suffix: str
     contents: Contents
+    beside: Sequence[Manifest] = ()
 
     def read(self, node: Node) -> list[Manifest]:
         if isinstance(node.value, list):
@@ -126,7 +138,7 @@ class _Reader(Struct, frozen=True):
             return []
         if name in self.kinds:
             return [self._job(node, self.kinds[name], version)]
-        other = self._data(node, name) if name in _DATA_FIELDS else node.plain()
+        other = self._data(node, name) if name in _DATA_FIELDS else self._other(node, name)
         self.contents.others.append(other)
         return [other]
 
@@ -165,6 +177,21 @@ class _Reader(Struct, frozen=True):
         inner = self.read(entry.get(field))
         return [{**entry.plain(), field: each} for each in inner if each.get("kind") != "Secret"]
 
+    def _other(self, node: Node, name: str) -> Manifest:
+        """A runtime is held to its schema. Anything else passes as it is."""
+        known = (each for kind in self.kinds.values() for each in kind.runtime_kinds)
+        runtime = next((each for each in known if each.name == name), None)
+        other: Manifest = node.plain()
+        if runtime:
+            schema = record(**_HEAD, spec=runtime.spec())
+            other = Mender(self.contents.messages).mend(node, schema)
+            _forget_cluster(other)
+            problems: list[Problem] = []
+            other = conform(other, schema, "", problems)
+            for problem in problems[:MAX_MESSAGES]:
+                self._error(node, problem.path, problem.message)
+        return other
+
     def _data(self, node: Node, name: str) -> Manifest:
         """A ConfigMap or Secret, with its metadata and data of the right types."""
         fields = _DATA_FIELDS[name]
@@ -186,18 +213,19 @@ class _Reader(Struct, frozen=True):
         schema = _job_schema(kind)
         written = Mender(messages).mend(node, schema)
         _forget_cluster(written)
-        job = self.read_job(with_name(written, self.suffix))
+        job = self.read_job(with_name(written, self.suffix), self.beside)
         strict: list[Problem] = []
         conform(written, schema, "", strict)
         # Parsing words its messages for the case, so it has the first say on a field.
         named = {problem.path for problem in job.problems}
         problems = [*job.problems, *(problem for problem in strict if problem.path not in named)]
-        upgraded = upgrade(kind, written)
-        notes = upgraded.notes
+        upgraded = None if kind.spec else upgrade(kind, written)
+        notes = upgraded.notes if upgraded else []
         if version.rpartition("/")[2] in kind.readable_versions:
             advice = f"{version} is not served by a cluster; `drawbar convert` rewrites it as v1"
             notes = [*notes, Problem("apiVersion", advice)]
-        manifest = {**written, "apiVersion": kind.api_version, "spec": upgraded.spec}
+        spec = upgraded.spec if upgraded else written.get("spec", {})
+        manifest = {**written, "apiVersion": kind.api_version, "spec": spec}
         name = node.get("metadata", "name").value and job.name
         found = FoundJob(manifest, job, node, name or job.name.removesuffix(self.suffix))
         messages += map(found.message, problems[: MAX_MESSAGES + 1])
@@ -219,6 +247,8 @@ def with_name(manifest: Manifest, suffix: str) -> Manifest:
 
 
 def _job_schema(kind: Kind) -> Manifest:
+    if kind.spec:
+        return record(**_HEAD, spec=kind.spec(), status={})
     spec = spec_schema(kind, pod_template(), pod_template())
     spec["properties"][kind.replica_field][KEYS] = [role.name for role in kind.roles]
     return record(**_HEAD, spec=spec, status={})

@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from drawbar.jobs import crd_rules
 from drawbar.jobs.job_schema import pod_template, spec_schema
-from drawbar.jobs.kind import Kind, Manifest
+from drawbar.jobs.kind import Kind, Manifest, RuntimeKind
 from drawbar.jobs.schema import ANY_OBJECT, BOOLEAN, STRING, list_of, map_of, record
 from drawbar.jobs.status import Status
 from drawbar.jobs.versions import OLD_CLEAN_POD_POLICY
@@ -20,7 +20,7 @@ _KEEP_ON_UNINSTALL = {
     "helm.sh/resource-policy": "keep",
     "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
 }
-_COLUMNS = (
+COLUMNS = (
     ("State", "string", ".status.conditions[-1:].type"),
     ("Ready", "string", ".status.ready"),
     ("Restarts", "integer", ".status.restarts"),
@@ -34,25 +34,33 @@ _MAX_CONTAINERS = 100
 
 
 def crd(kind: Kind) -> Manifest:
+    versions = [_version(kind, name) for name in (kind.version, *kind.served_versions)]
+    return definition(kind, versions)
+
+
+def definition(kind: Kind, versions: list[Manifest], of: RuntimeKind | None = None) -> Manifest:
+    """The CRD of a kind of job, or of one of its kinds of runtime."""
+    name, plural = (of or kind).name, (of or kind).plural
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {
-            "name": f"{kind.plural}.{kind.group}",
+            "name": f"{plural}.{kind.group}",
             "labels": {"app.kubernetes.io/name": "drawbar"},
             "annotations": dict(_KEEP_ON_UNINSTALL),
         },
         "spec": {
             "group": kind.group,
-            "scope": "Namespaced",
+            "scope": "Cluster" if of and not of.namespaced else "Namespaced",
             "names": {
-                "kind": kind.name,
-                "listKind": f"{kind.name}List",
-                "plural": kind.plural,
-                "singular": kind.singular,
+                "kind": name,
+                "listKind": f"{name}List",
+                "plural": plural,
+                "singular": name.lower(),
+                **({"categories": [kind.category]} if kind.category and not of else {}),
             },
             "conversion": {"strategy": "None"},
-            "versions": [_version(kind, name) for name in (kind.version, *kind.served_versions)],
+            "versions": versions,
         },
     }
 
@@ -63,7 +71,7 @@ def _version(kind: Kind, name: str) -> Manifest:
         kind=STRING,
         metadata=record(name=STRING),
         spec=_spec(kind, name),
-        status=_status(),
+        status=status_schema(),
     )
     root |= {
         "description": f"A distributed training job ({kind.framework}), run by Drawbar.",
@@ -76,7 +84,7 @@ def _version(kind: Kind, name: str) -> Manifest:
         "storage": name == kind.version,
         "subresources": {"status": {}},
         "additionalPrinterColumns": [
-            {"name": title, "type": type_, "jsonPath": path} for title, type_, path in _COLUMNS
+            {"name": title, "type": type_, "jsonPath": path} for title, type_, path in COLUMNS
         ],
     }
     if kind.scalable:
@@ -126,7 +134,7 @@ def _spec(kind: Kind, version: str) -> Manifest:
     return spec
 
 
-def _status() -> Manifest:
+def status_schema() -> Manifest:
     status = _stored(inspect.type_info(Status))
     status["properties"]["lastReconcileTime"] = _TIME  # Kubeflow's, which Drawbar never writes
     return status

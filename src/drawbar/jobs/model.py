@@ -30,6 +30,14 @@ class Replica(NamedTuple):
     number: int  # the index within the role
 
 
+class RuntimeRef(NamedTuple):
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
 class Role(Struct, frozen=True, kw_only=True):
     name: str
     replicas: int
@@ -78,6 +86,8 @@ class SchedulingPolicy(Struct, frozen=True, kw_only=True):
     min_resources: Mapping[str, str | int] | None = None
     priority_class: str | None = None
     schedule_timeout_seconds: int | None = None
+    gang: Literal["", "volcano", "coscheduling"] = ""  # the job cannot do without this one
+    network_topology: Manifest | None = None
 
 
 class RunPolicy(Struct, frozen=True, kw_only=True):
@@ -106,6 +116,13 @@ class Job(Struct, frozen=True, kw_only=True):
     options: Mapping[str, Any] = {}  # the kind's other `spec` fields, each true to its schema
     problems: tuple[Problem, ...] = ()
     status: Status = Status()
+    runtime_ref: RuntimeRef | None = None
+    runtime: str = ""  # the `spec` of the runtime that gave it its roles, as JSON
+    origins: Mapping[str, str] = {}  # where the manifest sets fields of those roles
+
+    @property
+    def lacks_runtime(self) -> bool:
+        return self.runtime_ref is not None and not self.runtime
 
     def role(self, name: str) -> Role:
         return next(role for role in self.roles if role.name == name)

@@ -38,24 +38,15 @@ _ROLE = record(
 )
 
 
-def parse_job(kind: Kind, manifest: Manifest) -> Job:
+def parse_head(kind: Kind, manifest: Manifest) -> Job:
+    """The job as far as its metadata tells."""
     problems: list[Problem] = []
-    manifest = _object(manifest, "manifest", problems)
     written = _object(manifest.get("metadata"), "metadata", problems)
     wanted = {key: written.get(key) for key in _METADATA["properties"]}
     metadata = conform(wanted, _METADATA, "metadata", problems)
     if not any(problem.path in ("metadata", "metadata.name") for problem in problems):
         _check_names(kind, metadata, problems)
     _object(manifest.get("spec"), "spec", problems)
-    upgraded = upgrade(kind, manifest)
-    spec, origins = upgraded.spec, upgraded.origins
-    problems += upgraded.problems
-    roles = _roles(kind, spec.get(kind.replica_field), problems)
-    policy = _policy(spec.get("runPolicy"), problems)
-    given = {key: spec.get(key) for key in kind.options}
-    options = conform(given, record(**kind.options), "spec", problems)
-    if origins:
-        roles = [structs.replace(role, path=as_written(role.path, origins)) for role in roles]
     return Job(
         kind=kind,
         name=metadata.get("name", ""),
@@ -65,6 +56,26 @@ def parse_job(kind: Kind, manifest: Manifest) -> Job:
         deleting=bool(written.get("deletionTimestamp")),
         labels=metadata.get("labels", {}),
         annotations=metadata.get("annotations", {}),
+        problems=tuple(problems),
+    )
+
+
+def parse_job(kind: Kind, manifest: Manifest) -> Job:
+    problems: list[Problem] = []
+    manifest = _object(manifest, "manifest", problems)
+    head = parse_head(kind, manifest)
+    problems += head.problems
+    upgraded = upgrade(kind, manifest)
+    spec, origins = upgraded.spec, upgraded.origins
+    problems += upgraded.problems
+    roles = _roles(kind, spec.get(kind.replica_field), problems)
+    policy = _policy(spec.get("runPolicy"), problems)
+    given = {key: spec.get(key) for key in kind.options}
+    options = conform(given, record(**kind.options), "spec", problems)
+    if origins:
+        roles = [structs.replace(role, path=as_written(role.path, origins)) for role in roles]
+    return structs.replace(
+        head,
         roles=tuple(roles),
         policy=policy,
         options=options,
@@ -217,7 +228,7 @@ def _role(
     # What `conform` took away is reported already, and has shifted the indexes.
     explained = {problem.path for problem in found}
     lacks: list[Problem] = []
-    _check_containers(pod, f"{path}.template.spec", lacks)
+    check_containers(pod, f"{path}.template.spec", lacks)
     trainer = _trainer(kind, containers, f"{path}.template.spec.containers", lacks)
     problems += found
     problems += (lack for lack in lacks if not _is_explained(lack.path, explained))
@@ -239,7 +250,7 @@ def _is_explained(path: str, explained: set[str]) -> bool:
     return not explained.isdisjoint((path, f"{path}[0]", *above))
 
 
-def _check_containers(pod: Manifest, path: str, problems: list[Problem]) -> None:
+def check_containers(pod: Manifest, path: str, problems: list[Problem]) -> None:
     if not pod["containers"]:
         problems.append(Problem(f"{path}.containers", "is missing; add a container with an image"))
     names = set()

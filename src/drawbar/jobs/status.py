@@ -89,6 +89,7 @@ class Memory(_Stored, frozen=True):
     decided_time: datetime | None = None  # when the deciding replicas were seen to succeed
     ungated: tuple[str, ...] = ()  # roles whose image cannot run the start gate
     quota_wait: QuotaWait | None = None
+    runtime: str = ""  # the snapshot, as `Job.runtime`
 
 
 class Status(_Stored, frozen=True):

@@ -4,6 +4,7 @@ The API server converts nothing but the label, so a job written as `v1alpha1` co
 `v1` with its old fields in place. Layouts are therefore told by their shape.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -188,7 +189,7 @@ def _move_into_templates(kind: Kind, result: Upgraded) -> None:
         roles[name] = role
 
 
-def as_written(path: str, origins: dict[str, str]) -> str:
+def as_written(path: str, origins: Mapping[str, str]) -> str:
     """Where a `v1` path stands in the manifest that was upgraded."""
     for new in sorted(origins, key=len, reverse=True):
         if path == new or path.startswith((f"{new}.", f"{new}[")):

@@ -78,11 +78,22 @@ def sync_companions(draft: Draft, manifests: Iterable[Manifest], *, at_rest: boo
             is_settled = False
     for kind, children in draft.observed.children.items():
         # Pods may outlive the job's end, and stay fenced.
-        if kind != SERVICE and not (at_rest and kind == FENCE):
+        if kind not in (SERVICE, *draft.framework.fixture_kinds) and not (
+            at_rest and kind == FENCE
+        ):
             for name, child in children.items():
                 if (kind, name) not in wanted:
                     _delete(draft, kind, child)
     return is_settled
+
+
+def provide_fixtures(draft: Draft) -> None:
+    for manifest in draft.framework.fixtures(draft.job, draft.site):
+        given = manifest["metadata"]
+        if not draft.observed.child(manifest["kind"], given["name"]):
+            labels = {**given.get("labels", {}), **draft.framework.job_labels(draft.job)}
+            metadata = {**child_metadata(draft, given["name"], labels), **given, "labels": labels}
+            draft.first_step.append(Create({**manifest, "metadata": metadata}))
 
 
 def release_companions(draft: Draft) -> None:

@@ -82,8 +82,8 @@ class Draft:
         return in_group or replica == self.rules.keystone
 
     def needed(self, role: str) -> int:
-        """How many of a role's replicas the job cannot do without."""
-        replicas = self.roles[role].replicas
+        """How many of a role's replicas the job cannot train without."""
+        replicas = 0 if role in self.rules.apart else self.roles[role].replicas
         return min(replicas, self.rules.minimum.get(role, replicas))
 
     def sort_pods(self) -> None:
@@ -113,10 +113,10 @@ class Draft:
         judged = {standing.pod.name for standing in self.current.values()}
         self.stale = [pod for name, pod in pods.items() if name not in judged]
 
-    def begin_attempt(self, delay_seconds: float = 0) -> None:
+    def begin_attempt(self, delay_seconds: float = 0, *, afresh: bool = False) -> None:
         """Disown every pod. They are deleted once the status that says so is written."""
         self.attempt += 1
-        self.ledger = Ledger()
+        self.ledger = Ledger() if afresh or not self.roles else self._lasting_work()
         self.current = {}
         self.stale = list(self.observed.pods.values())
         self.refusals = []
@@ -151,6 +151,14 @@ class Draft:
     def delete_pod(self, pod: Pod) -> None:
         if not pod.is_terminating:
             self.first_step.append(Delete("Pod", pod.name, pod.metadata.uid))
+
+    def _lasting_work(self) -> Ledger:
+        roles = (self.job.members(role) for role in self.rules.lasting)
+        done = {
+            r for members in roles if self.ledger.succeeded.issuperset(members) for r in members
+        }
+        sizes = {role.name: role.replicas for role in self.job.roles} if done else {}
+        return Ledger(sizes=sizes, started=set(done), succeeded=done)
 
     def _exists(self, kind: str, name: str) -> bool:
         return (

@@ -12,7 +12,7 @@ from drawbar.jobs.observed import PodEvent
 from drawbar.jobs.resources import gpu_count, pod_amounts
 from drawbar.jobs.status import RUNNING, Failure, seconds_of
 from drawbar.jobs.text import counted, listed
-from drawbar.plan import gate
+from drawbar.plan import gate, stages
 from drawbar.plan.children import lacks_service
 from drawbar.plan.draft import Draft
 from drawbar.plan.mesh import Stance
@@ -88,7 +88,7 @@ def explain_progress(draft: Draft, stances: Mapping[str, Stance]) -> None:
         draft.notes.add(Reason.WaitingForOldPods, message, (pod.name for pod in draft.stale))
     elif early:
         _note_waits(draft, early)
-    else:
+    elif not stages.explain(draft):
         waiting = [name for r, name in draft.names.items() if r not in draft.ledger.started]
         draft.notes.add(Reason.Starting, SETTING_UP.message, waiting)
 

@@ -22,12 +22,19 @@ def scheduler(draft: Draft) -> str:
     return _VOLCANO if name.lower() == _VOLCANO else name
 
 
+def scheduler_of(draft: Draft, role: Role) -> str:
+    """A role that runs before or after the training is no part of the gang."""
+    return "" if role.name in draft.rules.apart else scheduler(draft)
+
+
 def marks(draft: Draft, role: Role) -> tuple[dict[str, str], dict[str, str]]:
     """The labels and the annotations that put a pod in its group."""
     name = draft.job.name
+    if not scheduler_of(draft, role):
+        return {}, {}
     if scheduler(draft) == _VOLCANO:
         return {}, {"scheduling.k8s.io/group-name": name, "volcano.sh/task-spec": role.name.lower()}
-    return ({"scheduling.x-k8s.io/pod-group": name} if scheduler(draft) else {}), {}
+    return {"scheduling.x-k8s.io/pod-group": name}, {}
 
 
 def pod_group(draft: Draft) -> Iterator[Manifest]:
@@ -40,6 +47,7 @@ def pod_group(draft: Draft) -> Iterator[Manifest]:
         # With no queue named, Volcano's own default applies, and an existing group keeps its queue.
         version = "scheduling.volcano.sh/v1beta1"
         extras: Manifest = {"queue": policy.queue, "priorityClassName": policy.priority_class}
+        extras["networkTopology"] = policy.network_topology
     else:
         version = "scheduling.x-k8s.io/v1alpha1"
         extras = {"scheduleTimeoutSeconds": policy.schedule_timeout_seconds}
@@ -54,11 +62,13 @@ def pod_group(draft: Draft) -> Iterator[Manifest]:
 
 def is_admitted(draft: Draft) -> bool:
     """Volcano wants no pods until its queue has taken the group; scheduler-plugins needs them."""
+    if _lacks_scheduler(draft):
+        return False
     if not scheduler(draft):
         return True
     group = draft.observed.child(POD_GROUP, draft.job.name)
     is_queued = scheduler(draft) == _VOLCANO and (not group or group.status.phase in _QUEUED)
-    pods = [standing.pod for standing in draft.current.values()]
+    pods = [s.pod for r, s in draft.current.items() if r.role not in draft.rules.apart]
     # No phase says whether the pods have room: they may lack it while Inqueue or Scheduling.
     if group and (is_queued or pods) and not any(pod.spec.node_name for pod in pods):
         made = [pod.metadata for pod in pods] or [group.metadata]
@@ -66,6 +76,17 @@ def is_admitted(draft: Draft) -> bool:
         if draft.is_due(since + _USUAL_SECONDS):
             draft.notes.add(Reason.WaitingForGang, _why_waiting(draft, group, is_queued=is_queued))
     return not is_queued
+
+
+def _lacks_scheduler(draft: Draft) -> bool:
+    """The operator has rights over one kind of PodGroup at most."""
+    wanted, used = draft.job.policy.scheduling.gang, scheduler(draft)
+    if not wanted or draft.site.loopback or (used and (used == _VOLCANO) == (wanted == _VOLCANO)):
+        return False
+    flag = f"--gang-scheduler-name={_VOLCANO if wanted == _VOLCANO else 'scheduler-plugins'}"
+    message = f"The runtime sets podGroupPolicy.{wanted}, and the operator runs without {flag}"
+    draft.notes.add(Reason.GangSchedulerOff, message)
+    return True
 
 
 def _why_waiting(draft: Draft, group: Child, *, is_queued: bool) -> str:
@@ -85,7 +106,18 @@ def _why_waiting(draft: Draft, group: Child, *, is_queued: bool) -> str:
 
 
 def _members(draft: Draft) -> int:
-    return draft.job.policy.scheduling.min_available or draft.job.size
+    return draft.job.policy.scheduling.min_available or sum(r.replicas for r in _first_wave(draft))
+
+
+def _first_wave(draft: Draft) -> list[Role]:
+    """A role that waits for others of the gang to be Ready would hold them up for ever."""
+    rules = draft.rules
+    together = [role for role in draft.job.roles if role.name not in rules.apart]
+    late: set[str] = set()
+    for role in draft.job.roles:
+        if any(each in late or each not in rules.apart for each in rules.after.get(role.name, ())):
+            late.add(role.name)
+    return [role for role in together if role.name not in late]
 
 
 def _needs(draft: Draft, members: int) -> dict[str, str]:
@@ -95,7 +127,7 @@ def _needs(draft: Draft, members: int) -> dict[str, str]:
         return draft.observed.priorities.get(role.pod_spec.get("priorityClassName", ""), 0)
 
     parts = []
-    for role in sorted(draft.job.roles, key=priority, reverse=True):
+    for role in sorted(_first_wave(draft), key=priority, reverse=True):
         count = min(members, role.replicas)
         members -= count
         parts.append(times(pod_amounts(role.pod_spec), count))

@@ -44,7 +44,7 @@ def container(role: Role) -> Manifest:
 def awaited(draft: Draft) -> list[Replica]:
     """The replicas that keep the gate shut; none once enough of them are ready or have ended."""
     first, needed = draft.rules.first, draft.rules.first_needed
-    unready = [replica for replica in first if not _is_ready(draft, replica)]
+    unready = [replica for replica in first if not is_ready(draft, replica)]
     return unready if len(first) - len(unready) < (needed or len(first)) else []
 
 
@@ -105,7 +105,7 @@ def owed_a_pod(draft: Draft) -> list[Replica]:
     ]
 
 
-def _is_ready(draft: Draft, replica: Replica) -> bool:
+def is_ready(draft: Draft, replica: Replica) -> bool:
     if draft.ledger.is_over(replica):
         return True
     standing = draft.current.get(replica)

@@ -14,7 +14,7 @@ from drawbar.findings.notes import Notes
 from drawbar.findings.reasons import Reason
 from drawbar.frameworks.registry import framework_of
 from drawbar.jobs.kind import Manifest
-from drawbar.jobs.model import MAX_REPLICAS, Job
+from drawbar.jobs.model import Job
 from drawbar.jobs.observed import Observed
 from drawbar.jobs.site import Site
 from drawbar.jobs.status import (
@@ -28,7 +28,17 @@ from drawbar.jobs.status import (
     moment,
 )
 from drawbar.jobs.text import head
-from drawbar.plan import explaining, gate, quota, restarts, starting, success, suspension, timeouts
+from drawbar.plan import (
+    explaining,
+    gate,
+    quota,
+    restarts,
+    runtimes,
+    starting,
+    success,
+    suspension,
+    timeouts,
+)
 from drawbar.plan.actions import Create, Plan
 from drawbar.plan.causes import Setback, find_setbacks
 from drawbar.plan.cleanup import clean_up
@@ -42,12 +52,14 @@ from drawbar.plan.reporting import conclude
 def plan(job: Job, observed: Observed, now: float, site: Site) -> Plan:
     if job.deleting or job.policy.managed_elsewhere:
         return Plan(status=job.status)
+    job = runtimes.with_roles(job, observed)
     draft = Draft(job, framework_of(job), observed, now, site)
     draft.sort_pods()
     stances = {role.name: stance(draft, role) for role in job.roles}
     if not draft.status.is_finished:
         mark_created(draft)
         _check(draft)
+    runtimes.keep_or_await(draft)
     if not draft.status.is_finished and job.roles:
         _judge(draft)
     explaining.explain_refusals(draft)
@@ -66,8 +78,9 @@ def plan(job: Job, observed: Observed, now: float, site: Site) -> Plan:
 def first_objects(job: Job, site: Site) -> list[Manifest]:
     """Every object that a valid job gets when it starts, in the order of their making."""
     fresh = structs.replace(job, status=Status())
+    site = structs.replace(site, gang_scheduler=site.gang_scheduler or job.policy.scheduling.gang)
     draft = Draft(fresh, framework_of(job), Observed(), job.created, site)
-    starting.provide(draft, {role.name: stance(draft, role) for role in job.roles}, MAX_REPLICAS)
+    starting.provide(draft, {role.name: stance(draft, role) for role in job.roles}, preview=True)
     actions = (*draft.first_step, *draft.pod_step, *draft.service_step)
     return [action.manifest for action in actions if isinstance(action, Create)]
 

@@ -30,7 +30,16 @@ class PodMaker:
         self._annotations.pop(keys.GATE, None)
         self._spec = self._shared_spec(template["spec"])
         self._masters = set(draft.rules.masters)
-        self._first = set(draft.rules.first)
+        gated = draft.rules.gated
+        self._first = set(draft.rules.first if gated is None or role.name in gated else ())
+        awaited = draft.job.members(*draft.rules.after.get(role.name, ()))
+        self._addresses = {
+            replica: address
+            for replica in awaited
+            if draft.is_vital(replica)
+            and replica in draft.current
+            and (address := draft.current[replica].pod.status.pod_ip)
+        }
         self._has_gate = (
             draft.settings.start_gate and not is_gate_open and role.name not in draft.memory.ungated
         )
@@ -52,7 +61,10 @@ class PodMaker:
             aliases = {draft.rules.lead: f"$({_LEAD_VARIABLE})"}
             path = f"metadata.annotations['{keys.LEAD_ADDRESS}']"
             variables.append(Variable(_LEAD_VARIABLE, path, from_field=True))
-        peers = Peers(draft.framework, draft.job, draft.site, aliases)
+        elif replica == draft.rules.lead and gate.dials_lead_by_ip(draft):
+            # Its own host name is in its hosts file, and so is never out of date.
+            aliases = {} if self._spec.get("hostNetwork") else {replica: draft.names[replica]}
+        peers = Peers(draft.framework, draft.job, draft.site, aliases, self._addresses)
         variables += draft.framework.variables(draft.job, replica, peers)
         if annotations:
             metadata["annotations"] = annotations
@@ -64,7 +76,8 @@ class PodMaker:
         if waits and self._has_gate:
             spec["initContainers"] = [*spec.get("initContainers", ()), gate.container(self._role)]
             spec["volumes"] = [*spec.get("volumes", ()), gate.VOLUME]
-        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        return draft.framework.finish_pod(pod, replica, peers)
 
     def _shared_spec(self, given: Manifest) -> Manifest:
         spec = dict(given)
@@ -73,7 +86,8 @@ class PodMaker:
                 spec[field] = [self._shared_container(container) for container in spec[field]]
         if spec.get("hostNetwork") and not spec.get("dnsPolicy"):
             spec["dnsPolicy"] = "ClusterFirstWithHostNet"
-        if (scheduler := gang.scheduler(self._draft)) and not spec.get("schedulerName"):
+        scheduler = gang.scheduler_of(self._draft, self._role)
+        if scheduler and not spec.get("schedulerName"):
             spec["schedulerName"] = scheduler
         return spec
 
@@ -90,7 +104,7 @@ class PodMaker:
 
     def _restart_policy(self, replica: Replica) -> str:
         draft, policy = self._draft, self._role.restart_policy
-        if draft.is_vital(replica) or policy == "ExitCode":
+        if draft.is_vital(replica) or policy == "ExitCode" or not draft.rules.in_place:
             return "Never"
         if policy == "Always" and replica.role not in draft.rules.perpetual:
             return "OnFailure"  # finished work never runs again

@@ -33,7 +33,9 @@ def give_back(draft: Draft) -> None:
     lacking = () if draft.memory.running_time else _lacking(draft)
     if not lacking:
         draft.remember(quota_wait=None)
-    for refusal in draft.refusals:
+    # A pod that runs by itself holds nothing while it waits.
+    alone = {draft.names[replica] for replica in draft.job.members(*draft.rules.apart)}
+    for refusal in (each for each in draft.refusals if each.name not in alone):
         exceeded = exceeded_quota(refusal) if refusal.kind in lacking else None
         if exceeded and draft.memory.attempt_time:
             name, asked = exceeded

@@ -38,7 +38,7 @@ def _status(draft: Draft) -> Status:
         _count(draft)
     if draft.memory.attempt_time and not draft.ledger.sizes:
         draft.ledger.sizes = {role.name: role.replicas for role in draft.job.roles}
-    findings = draft.notes.findings()
+    findings = tuple(_worded(draft, finding) for finding in draft.notes.findings())
     return structs.replace(
         draft.status,
         attempt=draft.attempt,
@@ -47,6 +47,13 @@ def _status(draft: Draft) -> Status:
         findings=findings,
         memory=structs.replace(draft.memory, roles=draft.ledger.write()),
     )
+
+
+def _worded(draft: Draft, finding: Finding) -> Finding:
+    remedy = finding.remedy
+    for usual, own in draft.job.kind.wording.items():
+        remedy = remedy.replace(usual, own)
+    return structs.replace(finding, remedy=remedy)
 
 
 def _count(draft: Draft) -> None:
@@ -70,6 +77,7 @@ def _count(draft: Draft) -> None:
     elif status.holds(SUSPENDED):
         # Kueue hands the quota on as soon as these reach 0.
         roles = {role.name.lower(): role.name for role in draft.job.kind.roles}
+        roles |= {name.lower(): name for name in draft.roles}
         labelled = (pod.metadata.labels.role for pod in draft.observed.pods.values())
         active = Counter(roles[role] for role in labelled if role in roles)
     counts = {

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from drawbar.findings.failures import describe, reason_of
 from drawbar.findings.reasons import Reason
+from drawbar.frameworks.base import Budget
 from drawbar.jobs.model import Replica
 from drawbar.jobs.status import Failure, moment, seconds_of
 from drawbar.plan.actions import Event
@@ -66,7 +67,9 @@ def fail_attempt(draft: Draft, failure: Failure, replica: Replica | None = None)
     if not _fails_job(draft, failure, replica):
         _count(draft, failure)
         mark_restarting(draft, _why(draft, failure, replica))
-        draft.begin_attempt(backoff_seconds(streak(draft.status.failures)))
+        budget = None if failure.disruption else _budget(draft, failure)
+        afresh = budget is not None and draft.status.retries % budget.afresh_every == 0
+        draft.begin_attempt(backoff_seconds(streak(draft.status.failures)), afresh=afresh)
 
 
 def may_retry(draft: Draft, failure: Failure, replica: Replica) -> bool:
@@ -145,12 +148,12 @@ def _awaits_cause(draft: Draft, cause: Setback, failed: int) -> bool:
 
 
 def _restart_group(draft: Draft, cause: Setback, replica: Replica) -> None:
-    cause = cause if draft.restarts_as_group else excuse(draft, cause)
     if earlier := earlier_cause(draft, cause):
         first = next((r for r, name in draft.names.items() if name == earlier.pod), replica)
         mark_restarting(draft, _why(draft, earlier, first))
         draft.begin_attempt(backoff_seconds(streak(draft.status.failures)))
     else:
+        cause = cause if draft.restarts_as_group else excuse(draft, cause)
         fail_attempt(draft, cause.failure, replica)
 
 
@@ -189,8 +192,16 @@ def _fails_job(draft: Draft, failure: Failure, replica: Replica | None) -> bool:
     return True
 
 
+def _budget(draft: Draft, failure: Failure) -> Budget | None:
+    if not draft.rules.budgets:
+        return None
+    failed = next((r for r, name in draft.names.items() if name == failure.pod), draft.rules.lead)
+    return draft.rules.budgets[failed.role]
+
+
 def _is_past_limit(draft: Draft, failure: Failure, retries: int) -> bool:
-    limit = draft.job.policy.backoff_limit
+    budget = _budget(draft, failure)
+    limit = budget.limit if budget else draft.job.policy.backoff_limit
     if failure.disruption or limit is None or draft.status.retries + retries <= limit:
         return False
     draft.set(retries=max(limit, draft.status.retries))

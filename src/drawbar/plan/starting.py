@@ -7,12 +7,19 @@ whole group. The lead's Service goes before them, and the other Services after.
 from collections.abc import Mapping
 
 from drawbar.findings.reasons import Reason
-from drawbar.jobs.model import Replica
+from drawbar.jobs.model import MAX_REPLICAS, Replica
 from drawbar.jobs.settings import format_duration
 from drawbar.jobs.status import moment, stamp
-from drawbar.plan import gang, gate, quota
+from drawbar.plan import gang, gate, quota, stages
 from drawbar.plan.actions import Create, Event
-from drawbar.plan.children import lacks_service, service, sync_companions, sync_services
+from drawbar.plan.children import (
+    SERVICE,
+    lacks_service,
+    provide_fixtures,
+    service,
+    sync_companions,
+    sync_services,
+)
 from drawbar.plan.draft import Draft
 from drawbar.plan.fence import fence
 from drawbar.plan.mesh import Stance
@@ -22,7 +29,9 @@ from drawbar.plan.restarts import backoff_seconds, streak
 MAX_CREATES = 512  # of pods, and of Services, in one pass: a huge job stays open to suspension
 
 
-def provide(draft: Draft, stances: Mapping[str, Stance], limit: int = MAX_CREATES) -> None:
+def provide(draft: Draft, stances: Mapping[str, Stance], *, preview: bool = False) -> None:
+    """A preview makes every pod at once, even those that would have to wait their turn."""
+    limit = MAX_REPLICAS if preview else MAX_CREATES
     pods = {replica: standing.pod for replica, standing in draft.current.items()}
     companions = [
         *fence(draft, stances.values()),
@@ -32,9 +41,10 @@ def provide(draft: Draft, stances: Mapping[str, Stance], limit: int = MAX_CREATE
     is_open = sync_companions(draft, companions) and gate.is_open(draft)
     if is_open:
         gate.open_gates(draft)
-    may_create = _may_create(draft)
+    may_create = _may_create(draft, is_admitted=preview or gang.is_admitted(draft))
     holds_nothing = draft.memory.quota_wait and not draft.memory.attempt_time and not may_create
-    sync_services(draft, keep=() if holds_nothing else set(draft.names.values()))
+    shared = {each["metadata"]["name"] for each in companions if each["kind"] == SERVICE}
+    sync_services(draft, keep=shared if holds_nothing else {*shared, *draft.names.values()})
     if not may_create:
         return
     if not draft.memory.attempt_time:
@@ -42,12 +52,16 @@ def provide(draft: Draft, stances: Mapping[str, Stance], limit: int = MAX_CREATE
         if not (draft.status.failures or draft.memory.quota_wait):
             _announce_changes(draft, stances)
 
-    lead = draft.rules.lead
+    lead, held = draft.rules.lead, {} if preview else stages.held(draft)
     missing = [
         replica
         for replica, name in draft.names.items()
-        if name not in draft.observed.pods and not draft.ledger.is_over(replica)
+        if name not in draft.observed.pods
+        and not draft.ledger.is_over(replica)
+        and replica.role not in held
     ]
+    if missing:
+        provide_fixtures(draft)
     missing.sort(key=lambda replica: replica != lead)
     makers = {
         role: PodMaker(draft, draft.roles[role], stances[role], is_gate_open=is_open)
@@ -68,8 +82,8 @@ def provide_ungated(draft: Draft, stances: Mapping[str, Stance]) -> None:
             draft.pod_step.append(Create(maker.make(replica)))
 
 
-def _may_create(draft: Draft) -> bool:
-    if not gang.is_admitted(draft):
+def _may_create(draft: Draft, *, is_admitted: bool) -> bool:
+    if not is_admitted:
         return False
     if not draft.status.start_time:
         draft.set(start_time=stamp(draft.now))

@@ -22,6 +22,9 @@ def decide(draft: Draft, setbacks: Sequence[Setback]) -> None:
     """Record the success, unless an earlier failure shows that it is hollow."""
     deciders = _deciders(draft)
     done = [replica for replica in deciders if replica in draft.ledger.succeeded]
+    if draft.rules.any_role_decides:
+        unfinished = {r.role for r in deciders if r not in draft.ledger.succeeded}
+        deciders = done = [replica for replica in done if replica.role not in unfinished]
     if not done or (len(done) < len(deciders) and not draft.rules.any_decides):
         return
     times = [draft.current[r].success_time or draft.now for r in done if r in draft.current]

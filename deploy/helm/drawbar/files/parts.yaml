@@ -136,6 +136,39 @@ clusterWide:
       name: drawbar
       namespace: __namespace__
   - apiVersion: rbac.authorization.k8s.io/v1
+    kind: Role
+    metadata:
+      name: drawbar-leader
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    rules:
+    - apiGroups:
+      - coordination.k8s.io
+      resources:
+      - leases
+      verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: RoleBinding
+    metadata:
+      name: drawbar-leader
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    roleRef:
+      apiGroup: rbac.authorization.k8s.io
+      kind: Role
+      name: drawbar-leader
+    subjects:
+    - kind: ServiceAccount
+      name: drawbar
+      namespace: __namespace__
+  - apiVersion: rbac.authorization.k8s.io/v1
     kind: ClusterRole
     metadata:
       name: drawbar-admin
@@ -189,9 +222,12 @@ clusterWide:
       labels:
         app.kubernetes.io/name: drawbar
     spec:
-      replicas: 1
+      replicas: 2
       strategy:
-        type: Recreate
+        type: RollingUpdate
+        rollingUpdate:
+          maxSurge: 1
+          maxUnavailable: 1
       selector:
         matchLabels:
           app.kubernetes.io/name: drawbar
@@ -222,6 +258,7 @@ clusterWide:
             image: __image__
             args:
             - operator
+            - --leader-elect
             - --mpi-kubectl-delivery-image=$(OWN_IMAGE)
             env:
             - name: OWN_IMAGE
@@ -270,6 +307,30 @@ clusterWide:
               capabilities:
                 drop:
                 - ALL
+          topologySpreadConstraints:
+          - topologyKey: kubernetes.io/hostname
+            maxSkew: 1
+            whenUnsatisfiable: ScheduleAnyway
+            labelSelector:
+              matchLabels:
+                app.kubernetes.io/name: drawbar
+                app.kubernetes.io/component: operator
+            matchLabelKeys:
+            - pod-template-hash
+  - apiVersion: policy/v1
+    kind: PodDisruptionBudget
+    metadata:
+      name: drawbar
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    spec:
+      selector:
+        matchLabels:
+          app.kubernetes.io/name: drawbar
+          app.kubernetes.io/component: operator
+      maxUnavailable: 1
+      unhealthyPodEvictionPolicy: AlwaysAllow
   rules:
     PyTorchJob:
       drawbar-operator:
@@ -987,6 +1048,79 @@ clusterWide:
         - get
         - list
         - watch
+  monitors:
+  - apiVersion: monitoring.coreos.com/v1
+    kind: ServiceMonitor
+    metadata:
+      name: drawbar
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    spec:
+      selector:
+        matchLabels:
+          app.kubernetes.io/name: drawbar
+      endpoints:
+      - port: metrics
+  - apiVersion: monitoring.coreos.com/v1
+    kind: PrometheusRule
+    metadata:
+      name: drawbar
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    spec:
+      groups:
+      - name: drawbar
+        rules:
+        - alert: DrawbarHasNoLeader
+          expr: absent(leader_election_master_status{job="drawbar-metrics",namespace="__namespace__"} == 1)
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: No operator is serving training jobs.
+            description: Pods run on, but no job starts, restarts or ends. Read the logs of the operator's pods.
+        - alert: DrawbarCannotWatch
+          expr: max by (namespace, resource) (drawbar_watch_failing{job="drawbar-metrics",namespace="__namespace__"}) == 1
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: The operator cannot watch {{ $labels.resource }}.
+            description: It may lack the right to. Read the logs of the operator's pods.
+        - alert: DrawbarRequestsFailing
+          expr: sum by (namespace) (rate(rest_client_requests_total{job="drawbar-metrics",namespace="__namespace__",code=~"<error>|429|5.."}[5m])) / sum by (namespace) (rate(rest_client_requests_total{job="drawbar-metrics",namespace="__namespace__"}[5m])) > 0.2
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: Over a fifth of the operator's requests fail or are throttled.
+            description: Look at the API server and its admission webhooks.
+        - alert: DrawbarFallingBehind
+          expr: min_over_time(workqueue_depth{job="drawbar-metrics",namespace="__namespace__"}[10m]) > 100
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: Over 100 jobs have been waiting for the operator.
+            description: Look at its CPU limit, --kube-api-qps and the API server's latency.
+        - alert: DrawbarCannotHandleJobs
+          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"OperatorFault",state!~"Succeeded|Failed"}) > 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: The operator has met a fault of its own on {{ $value }} job(s).
+            description: '`drawbar list -A` shows which, and `drawbar why` explains each. The operator''s log has the traceback.'
+        - alert: DrawbarJobsStuck
+          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"InvalidJob|NameTaken|ResourcesRefused|PodSecurityRefused|ServiceAccountMissing|WebhookRefused|Refused|NodeUnreachable|StuckTerminating|ConfigMissing|ImagePullFailed",state!~"Succeeded|Failed"}) > 0
+          for: 30m
+          labels:
+            severity: warning
+          annotations:
+            summary: '{{ $value }} job(s) cannot go on: {{ $labels.reason }}.'
+            description: '`drawbar list -A` shows which, and `drawbar why` explains each.'
 namespaced:
   objects:
   - apiVersion: v1
@@ -1082,6 +1216,39 @@ namespaced:
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: Role
     metadata:
+      name: drawbar-leader
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    rules:
+    - apiGroups:
+      - coordination.k8s.io
+      resources:
+      - leases
+      verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: RoleBinding
+    metadata:
+      name: drawbar-leader
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    roleRef:
+      apiGroup: rbac.authorization.k8s.io
+      kind: Role
+      name: drawbar-leader
+    subjects:
+    - kind: ServiceAccount
+      name: drawbar
+      namespace: __namespace__
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: Role
+    metadata:
       name: drawbar-admin
       namespace: __namespace__
       labels:
@@ -1130,9 +1297,12 @@ namespaced:
       labels:
         app.kubernetes.io/name: drawbar
     spec:
-      replicas: 1
+      replicas: 2
       strategy:
-        type: Recreate
+        type: RollingUpdate
+        rollingUpdate:
+          maxSurge: 1
+          maxUnavailable: 1
       selector:
         matchLabels:
           app.kubernetes.io/name: drawbar
@@ -1163,6 +1333,7 @@ namespaced:
             image: __image__
             args:
             - operator
+            - --leader-elect
             - --mpi-kubectl-delivery-image=$(OWN_IMAGE)
             - --namespace=$(MY_POD_NAMESPACE)
             env:
@@ -1212,6 +1383,30 @@ namespaced:
               capabilities:
                 drop:
                 - ALL
+          topologySpreadConstraints:
+          - topologyKey: kubernetes.io/hostname
+            maxSkew: 1
+            whenUnsatisfiable: ScheduleAnyway
+            labelSelector:
+              matchLabels:
+                app.kubernetes.io/name: drawbar
+                app.kubernetes.io/component: operator
+            matchLabelKeys:
+            - pod-template-hash
+  - apiVersion: policy/v1
+    kind: PodDisruptionBudget
+    metadata:
+      name: drawbar
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    spec:
+      selector:
+        matchLabels:
+          app.kubernetes.io/name: drawbar
+          app.kubernetes.io/component: operator
+      maxUnavailable: 1
+      unhealthyPodEvictionPolicy: AlwaysAllow
   rules:
     PyTorchJob:
       drawbar-operator:
@@ -1913,3 +2108,76 @@ namespaced:
         - create
         - patch
         - delete
+  monitors:
+  - apiVersion: monitoring.coreos.com/v1
+    kind: ServiceMonitor
+    metadata:
+      name: drawbar
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    spec:
+      selector:
+        matchLabels:
+          app.kubernetes.io/name: drawbar
+      endpoints:
+      - port: metrics
+  - apiVersion: monitoring.coreos.com/v1
+    kind: PrometheusRule
+    metadata:
+      name: drawbar
+      namespace: __namespace__
+      labels:
+        app.kubernetes.io/name: drawbar
+    spec:
+      groups:
+      - name: drawbar
+        rules:
+        - alert: DrawbarHasNoLeader
+          expr: absent(leader_election_master_status{job="drawbar-metrics",namespace="__namespace__"} == 1)
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: No operator is serving training jobs.
+            description: Pods run on, but no job starts, restarts or ends. Read the logs of the operator's pods.
+        - alert: DrawbarCannotWatch
+          expr: max by (namespace, resource) (drawbar_watch_failing{job="drawbar-metrics",namespace="__namespace__"}) == 1
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: The operator cannot watch {{ $labels.resource }}.
+            description: It may lack the right to. Read the logs of the operator's pods.
+        - alert: DrawbarRequestsFailing
+          expr: sum by (namespace) (rate(rest_client_requests_total{job="drawbar-metrics",namespace="__namespace__",code=~"<error>|429|5.."}[5m])) / sum by (namespace) (rate(rest_client_requests_total{job="drawbar-metrics",namespace="__namespace__"}[5m])) > 0.2
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: Over a fifth of the operator's requests fail or are throttled.
+            description: Look at the API server and its admission webhooks.
+        - alert: DrawbarFallingBehind
+          expr: min_over_time(workqueue_depth{job="drawbar-metrics",namespace="__namespace__"}[10m]) > 100
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: Over 100 jobs have been waiting for the operator.
+            description: Look at its CPU limit, --kube-api-qps and the API server's latency.
+        - alert: DrawbarCannotHandleJobs
+          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"OperatorFault",state!~"Succeeded|Failed"}) > 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: The operator has met a fault of its own on {{ $value }} job(s).
+            description: '`drawbar list -A` shows which, and `drawbar why` explains each. The operator''s log has the traceback.'
+        - alert: DrawbarJobsStuck
+          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"InvalidJob|NameTaken|ResourcesRefused|PodSecurityRefused|ServiceAccountMissing|WebhookRefused|Refused|NodeUnreachable|StuckTerminating|ConfigMissing|ImagePullFailed",state!~"Succeeded|Failed"}) > 0
+          for: 30m
+          labels:
+            severity: warning
+          annotations:
+            summary: '{{ $value }} job(s) cannot go on: {{ $labels.reason }}.'
+            description: '`drawbar list -A` shows which, and `drawbar why` explains each.'

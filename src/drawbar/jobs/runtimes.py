@@ -1,0 +1,21 @@
+"""Runtimes, as text that is equal whenever they are."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import RuntimeRef
+
+
+def snapshot(runtime: Manifest) -> str:
+    return msgspec.json.encode(runtime.get("spec") or {}, order="sorted").decode()
+
+
+def find_runtime(wanted: RuntimeRef, objects: Iterable[Manifest]) -> str:
+    """The snapshot of the first that matches; empty if none does."""
+    for each in objects:
+        metadata = each.get("metadata")
+        if isinstance(metadata, dict) and (each.get("kind"), metadata.get("name")) == wanted:
+            return snapshot(each)
+    return ""
