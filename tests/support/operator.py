@@ -10,6 +10,7 @@ from functools import partial
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from drawbar.frameworks.registry import FRAMEWORKS
 from tests.support.apiserver import free_ports
 from tests.support.waiting import eventually
 
@@ -21,9 +22,10 @@ def install_crds(server):
     crds = subprocess.run([*DRAWBAR, "manifests", "--crds"], capture_output=True, text=True)
     assert crds.returncode == 0, crds.stderr
     applied = server.kubectl("apply", "-o", "name", "-f", "-", input=crds.stdout)
+    versions = {each.kind.group: each.kind.version for each in FRAMEWORKS.values()}
     for line in applied.stdout.split():
         plural, _, group = line.partition("/")[2].partition(".")
-        eventually(partial(server.find, f"/apis/{group}/v1/{plural}"), 60)
+        eventually(partial(server.find, f"/apis/{group}/{versions[group]}/{plural}"), 60)
 
 
 class Operator:
@@ -83,14 +85,16 @@ class Operator:
 
     def metric(self, name, /, **labels):
         """The sum of the samples that have these labels."""
-        status, page = self._get(self.metrics_port, "/metrics")
-        assert status == 200
         return sum(
             sample.value
-            for family in text_string_to_metric_families(page)
-            for sample in family.samples
+            for sample in self.samples()
             if sample.name == name and labels.items() <= sample.labels.items()
         )
+
+    def samples(self):
+        status, page = self._get(self.metrics_port, "/metrics")
+        assert status == 200
+        return [s for family in text_string_to_metric_families(page) for s in family.samples]
 
     def records(self):
         """The log so far, over every start, which must be JSON throughout."""

@@ -141,6 +141,7 @@ class Cache(Generic[T]):
     async def run(self) -> None:
         """List, then watch, for ever. No failure of the server ends it."""
         failures, listed = 0, False
+        self.last_progress = time.monotonic()
         while True:
             started, position, error = time.monotonic(), self._position, None
             try:

@@ -1,5 +1,6 @@
 """The health probes and the metrics page."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
@@ -12,17 +13,28 @@ from drawbar.operator.options import Address, CannotStart, Options
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
+log = logging.getLogger(__name__)
+
+
+def _verdict(complaint: str | None) -> web.Response:
+    return web.Response(text=f"{complaint or 'ok'}\n", status=503 if complaint else 200)
+
 
 @asynccontextmanager
 async def endpoints(
-    options: Options, metrics: Metrics, why_not_ready: Callable[[], str | None]
+    options: Options,
+    metrics: Metrics,
+    *,
+    why_wedged: Callable[[], str | None],
+    why_not_ready: Callable[[], str | None],
 ) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        if reason := why_wedged():
+            log.error("wedged, and in need of a restart: %s", reason)
+        return _verdict(reason)
 
     async def readyz(_: web.Request) -> web.Response:
-        reason = why_not_ready()
-        return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
+        return _verdict(why_not_ready())
 
     async def page(_: web.Request) -> web.Response:
         return web.Response(body=metrics.render(), headers={"Content-Type": _PROMETHEUS_TEXT})

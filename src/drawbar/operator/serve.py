@@ -55,20 +55,35 @@ async def _until_signal(options: Options) -> None:
 async def _run(options: Options) -> None:
     async with _connected(options) as client:
         metrics = Metrics()
-        metrics.count_requests(client)
         controller = Controller(client, options, metrics)
-        metrics.show_queue(lambda: controller.queue.depth)
+        count_request = metrics.request_counter(client.cluster.server)
+
+        def after_request(verb: str, resource: str, code: int, seconds: float) -> None:
+            count_request(verb, resource, code, seconds)
+            controller.liveness.note_answer(code)
+
+        client.after_request = after_request
         work, why_not_ready = controller.run, controller.why_not_ready
         if options.lease:
             namespace = options.own_namespace or client.cluster.namespace
-            elector = Elector(client, namespace, options.lease)
+            seconds = options.lease_seconds  # shared out as client-go's 15, 10 and 2 are
+            elector = Elector(
+                client,
+                namespace,
+                options.lease,
+                lease_seconds=seconds,
+                term_seconds=seconds * 10 / 15,
+                renew_seconds=seconds * 2 / 15,
+            )
             client.before_write = elector.check
             metrics.show_lead(options.lease, elector.holds)
             # The watches start only once the lead is won. Those of a standby could lag behind
             # the last leader's writes, and a plan made from them would undo its decisions.
             work = partial(elector.run, controller.run)
             why_not_ready = partial(_why_not_ready, elector, controller)
-        async with endpoints(options, metrics, why_not_ready):
+        async with endpoints(
+            options, metrics, why_wedged=controller.why_wedged, why_not_ready=why_not_ready
+        ):
             facts = {"version": __version__, "server": client.cluster.server}
             log.info("starting", extra={**facts, "namespace": options.namespace or "(all)"})
             await work()
