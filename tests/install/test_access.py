@@ -11,6 +11,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
 
+LEAD = "update leases.coordination.k8s.io"
 NEVER = [
     "get secrets",
     "list secrets",
@@ -56,7 +57,7 @@ def test_a_namespaced_install_runs_a_job_with_only_its_role(server, tmp_path):
     _, *flags = pod_spec(by_name(install))["containers"][0]["args"]
     flags = [flag.replace("$(MY_POD_NAMESPACE)", home) for flag in flags]
 
-    with Operator(server, *flags, kubeconfig=kubeconfig):
+    with Operator(server, *flags, kubeconfig=kubeconfig, env={"MY_POD_NAMESPACE": home}):
         user.run(pytorch(cleanPodPolicy="All"))
         # The fence shows that the operator could read its namespace's labels.
         fences = server.get(f"/apis/networking.k8s.io/v1/namespaces/{home}/networkpolicies")
@@ -73,7 +74,7 @@ def test_a_namespaced_install_runs_a_job_with_only_its_role(server, tmp_path):
     assert {"list", "create", "patch", "delete"} <= {event["verb"] for event in asked}
     assert [e["requestURI"] for e in asked if e["responseStatus"]["code"] == 403] == []
 
-    work = ["list pods", "create pods", "get namespaces", "list pytorchjobs.kubeflow.org"]
+    work = ["list pods", "create pods", "get namespaces", "list pytorchjobs.kubeflow.org", LEAD]
     assert allowed(server, account, home, [*work, *NEVER]) == work
     assert allowed(server, account, other, work) == []
     assert allowed(server, account, "", work) == []
@@ -92,7 +93,8 @@ def test_a_cluster_wide_install_from_applying_it_twice_to_deleting_it(server):
 
     account = "system:serviceaccount:drawbar-system:drawbar"
     work = ["create pods", "watch namespaces", "get pods/log", "list events"]
-    assert allowed(server, account, "", [*work, *NEVER]) == work
+    assert allowed(server, account, "", [*work, *NEVER, LEAD]) == work
+    assert allowed(server, account, "drawbar-system", [LEAD]) == [LEAD]
 
     jobs = "pytorchjobs.kubeflow.org"
     read, write = [f"list {jobs}", f"get {jobs}/status"], [f"create {jobs}", f"patch {jobs}/scale"]

@@ -54,6 +54,10 @@ def template(packager, tmp_path):
             "--no-crds --namespaced -- --gang-scheduler-name=other",
         ),
         ({"crds": False, "imagePullSecrets": [{"name": "a"}]}, "--no-crds --image-pull-secret=a"),
+        (
+            {"crds": False, "monitoring": {"enabled": True}, "flags": ["--leader-elect"]},
+            "--no-crds --monitoring -- --leader-elect",
+        ),
     ],
 )
 def test_the_chart_gives_what_the_command_does(template, values, args):
@@ -65,7 +69,12 @@ def test_the_chart_places_and_sizes_the_pod(template):
     placing = {"tolerations": [{"operator": "Exists"}], "priorityClassName": "high"}
     resources = {"requests": {"memory": "2Gi"}, "limits": None}
     values = {"crds": False, "nodeSelector": {"pool": "a"}, "resources": resources, **placing}
-    pod = pod_spec(by_name(template(values).stdout))
+    values |= {"replicas": 3, "monitoring": {"enabled": True, "labels": {"release": "stack"}}}
+    objects = by_name(template(values).stdout)
+    assert objects["Deployment/drawbar"]["spec"]["replicas"] == 3
+    for kind in ("ServiceMonitor", "PrometheusRule"):
+        assert objects[f"{kind}/drawbar"]["metadata"]["labels"]["release"] == "stack"
+    pod = pod_spec(objects)
     assert placing.items() <= pod.items()
     assert pod["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "a"}
     assert pod["containers"][0]["resources"] == {"requests": {"cpu": "100m", "memory": "2Gi"}}
@@ -80,6 +89,7 @@ def test_the_chart_places_and_sizes_the_pod(template):
         ({"flags": ["--namespace=a"]}, "--namespace cannot be set"),
         ({"flags": ["--gang-scheduler-name", "volcano"]}, "flags"),
         ({"flags": ["--gang-scheduler-name"]}, "--gang-scheduler-name=NAME"),
+        ({"flags": ["--leader-elect=false"]}, "cannot be turned off"),
         ({"namespace": "a"}, "namespace"),
     ],
 )

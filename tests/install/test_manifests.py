@@ -27,6 +27,7 @@ from tests.install.printed import IMAGE, by_name, invoke, pod_spec, printed
         ("--crds --no-crds", "choose one"),
         ("--image=a -- --start-timout=1m", "--start-timout"),
         ("--image=a -- --start-timeout=soon", "--start-timeout: "),
+        ("--image=a -- -leader-elect=false", "cannot be turned off"),
         ("--image=a -- -n team", "--namespace cannot be set"),
         ("--image=a -- --enable-scheme=MXJob", "--kind"),
     ],

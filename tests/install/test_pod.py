@@ -9,8 +9,7 @@ pytestmark = pytest.mark.cluster
 
 
 def test_the_pod_serves_with_the_rights_it_was_given(drawbar_cluster):
-    log = operator_log(drawbar_cluster)
-    assert '"serving"' in log
+    log = eventually(lambda: '"serving"' in (seen := operator_log(drawbar_cluster)) and seen)
     assert 'User \\"system:serviceaccount:drawbar-system:drawbar\\" cannot' not in log
 
 

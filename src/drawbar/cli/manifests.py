@@ -49,8 +49,22 @@ def manifests(
         list[str] | None,
         Option("--kind", metavar="KIND", help="Install this kind. Repeatable. Default: all."),
     ] = None,
+    monitoring: Annotated[
+        bool,
+        Option(
+            "--monitoring",
+            help="Add a ServiceMonitor and alert rules, for the Prometheus Operator.",
+        ),
+    ] = False,
     crds: Annotated[
         bool, Option("--crds", help="Print only the CustomResourceDefinitions.")
+    ] = False,
+    runtimes: Annotated[
+        bool,
+        Option(
+            "--runtimes",
+            help="Print only the shipped TrainJob runtimes, which the operator otherwise creates.",
+        ),
     ] = False,
     no_crds: Annotated[
         bool,
@@ -73,6 +87,14 @@ def manifests(
         frameworks = choose_frameworks(kind or [])
     except ValueError as error:
         stop(f"--kind: {error}")
+    if runtimes:
+        if crds:
+            stop("a runtime cannot be applied together with its CRD; choose --crds or --runtimes")
+        if namespaced and not namespace:
+            stop("--namespaced needs --namespace, to name the one namespace to serve")
+        place = namespace if namespaced else None
+        print_objects((r for each in frameworks for r in each.shipped_runtimes(place)), output)
+        return
     if crds:
         print_objects(objects.definitions(frameworks), output)
         return
@@ -98,6 +120,7 @@ def manifests(
         flags=tuple(flags or ()),
         gang_scheduler=_read_operator_flags(ctx, flags or [])["gang_scheduler_name"],
         pull_secrets=tuple(image_pull_secret or ()),
+        is_monitored=monitoring,
     )
     printed = [] if no_crds else objects.definitions(frameworks)
     # Any other namespace is somebody's: applying it could drop its labels, and deleting the
@@ -114,7 +137,10 @@ def _read_operator_flags(ctx: typer.Context, flags: list[str]) -> dict[str, Any]
 
     root = ctx.find_root()
     commands: Any = root.command
-    parsed = commands.get_command(root, "operator").make_context("operator", [*flags], parent=root)
+    command = commands.get_command(root, "operator")
+    parsed = command.make_context("operator", ["--leader-elect", *flags], parent=root)
+    if not parsed.params["leader_elect"]:
+        stop("--leader-elect cannot be turned off, as both replicas would serve; leave it out")
     for flag in FIXED_FLAGS:
         if parsed.get_parameter_source(flag[2:].replace("-", "_")).name == "COMMANDLINE":
             stop(

@@ -7,6 +7,7 @@ from drawbar.jobs.kind import Manifest
 
 NAME = "drawbar"
 OWN_NAMESPACE = "drawbar-system"
+METRICS_SERVICE = f"{NAME}-metrics"
 LABELS = {"app.kubernetes.io/name": NAME}
 
 
@@ -18,6 +19,7 @@ class Install(Struct, frozen=True, kw_only=True):
     flags: tuple[str, ...] = ()  # for the operator, after those that the install sets
     gang_scheduler: str = ""  # as `flags` name it
     pull_secrets: tuple[str, ...] = ()
+    is_monitored: bool = False  # by the Prometheus Operator, whose CRDs must be there
 
 
 def head(api_version: str, kind: str, name: str, namespace: str | None = None) -> Manifest:

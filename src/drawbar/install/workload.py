@@ -1,6 +1,6 @@
-"""The operator's Deployment, and the Service for its metrics."""
+"""The operator's Deployment, its disruption budget, and the Service for its metrics."""
 
-from drawbar.install.choices import LABELS, NAME, Install, head
+from drawbar.install.choices import LABELS, METRICS_SERVICE, NAME, Install, head
 from drawbar.jobs.kind import Manifest
 from drawbar.plan.mesh import MESHES
 
@@ -18,9 +18,17 @@ RESOURCES = {
     "requests": {"cpu": "100m", "memory": "128Mi"},
     "limits": {"cpu": "1", "memory": "1Gi"},
 }
+REPLICAS = 2  # a leader and a standby
 _METRICS_PORT = 8080
 _HEALTH_PORT = 8081
 _SELECTOR = {**LABELS, "app.kubernetes.io/component": "operator"}
+_SPREAD = {
+    "topologyKey": "kubernetes.io/hostname",
+    "maxSkew": 1,
+    "whenUnsatisfiable": "ScheduleAnyway",  # a cluster may have one node
+    "labelSelector": {"matchLabels": _SELECTOR},
+    "matchLabelKeys": ["pod-template-hash"],  # pods on their way out do not count
+}
 
 
 def deployment(install: Install) -> Manifest:
@@ -34,14 +42,19 @@ def deployment(install: Install) -> Manifest:
         # No user is named: the image has one, and OpenShift insists on choosing its own.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [_container(install)],
+        "topologySpreadConstraints": [_SPREAD],
     }
     if install.pull_secrets:
         pod["imagePullSecrets"] = [{"name": name} for name in install.pull_secrets]
     return {
         **head("apps/v1", "Deployment", NAME, install.namespace),
         "spec": {
-            "replicas": 1,
-            "strategy": {"type": "Recreate"},  # two operators must not serve the same jobs
+            "replicas": REPLICAS,
+            # One pod is always ready, and an upgrade ends even where a quota admits no third.
+            "strategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1},
+            },
             "selector": {"matchLabels": _SELECTOR},
             "template": {
                 "metadata": {
@@ -54,10 +67,19 @@ def deployment(install: Install) -> Manifest:
     }
 
 
+def disruption_budget(install: Install) -> Manifest:
+    spec = {
+        "selector": {"matchLabels": _SELECTOR},
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",  # a broken operator must not block a drain
+    }
+    return {**head("policy/v1", "PodDisruptionBudget", NAME, install.namespace), "spec": spec}
+
+
 def _container(install: Install) -> Manifest:
     # Through variables, so that the arguments follow when kustomize changes the namespace or
     # the image. Kinds are always named, since a newer image may know some that have no rights.
-    args = ["operator", "--mpi-kubectl-delivery-image=$(OWN_IMAGE)"]
+    args = ["operator", "--leader-elect", "--mpi-kubectl-delivery-image=$(OWN_IMAGE)"]
     if install.is_namespaced:
         args.append("--namespace=$(MY_POD_NAMESPACE)")
     args += [f"--enable-scheme={framework.kind.name}" for framework in install.frameworks]
@@ -97,7 +119,7 @@ def _probe(path: str, *, period_seconds: int, failures: int) -> Manifest:
 
 
 def metrics_service(install: Install) -> Manifest:
-    service = head("v1", "Service", f"{NAME}-metrics", install.namespace)
+    service = head("v1", "Service", METRICS_SERVICE, install.namespace)
     service["metadata"]["annotations"] = {
         "prometheus.io/scrape": "true",
         "prometheus.io/path": "/metrics",

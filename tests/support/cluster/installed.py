@@ -31,7 +31,7 @@ def install_drawbar(cluster, *operator_flags):
 
 
 def operator_log(cluster, lines=-1) -> str:
-    logs = ["logs", f"deployment/{NAME}", f"--tail={lines}", "--request-timeout=10s"]
+    logs = ["logs", f"deployment/{NAME}", "--all-pods", f"--tail={lines}", "--request-timeout=10s"]
     done = cluster.kubectl("-n", OWN_NAMESPACE, *logs, check=False)
     return done.stdout + done.stderr
 

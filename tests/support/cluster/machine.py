@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.tools import cached, conda_env, unavailable
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -61,6 +63,14 @@ def debian_program(name: str) -> Path:
     return _find(debian_root(), name)
 
 
+def debian_tool(package: str, name: str) -> Path:
+    """A program that needs only the C library, from a package that no cluster needs."""
+    if not shutil.which("apt-get"):
+        pytest.skip(f"{name} comes from Debian")
+    inputs = [platform.freedesktop_os_release()["PRETTY_NAME"]]
+    return _find(cached(package, inputs, lambda root: _download(root, [package])), name)
+
+
 def debian_libraries() -> Path:
     return _libraries(debian_root())
 
@@ -75,7 +85,7 @@ def _libraries(root):
     return root / f"usr/lib/{platform.machine()}-linux-gnu"
 
 
-def _unpack(root):
+def _download(root, packages):
     # Lists of our own, so that the machine's are neither needed nor changed.
     work = root / "apt"
     (work / "partial").mkdir(parents=True)
@@ -83,13 +93,16 @@ def _unpack(root):
     apt = ["apt-get", "-qq", *(f"-o{setting}" for setting in settings)]
     # One unreachable source fails the update, though the download may not need it.
     update = subprocess.run([*apt, "update"], capture_output=True, text=True)
-    done = subprocess.run([*apt, "download", *_DEBIAN], cwd=work, capture_output=True, text=True)
+    done = subprocess.run([*apt, "download", *packages], cwd=work, capture_output=True, text=True)
     if done.returncode:
         unavailable(f"cannot download Debian's packages: {update.stderr}{done.stderr}")
     for package in work.glob("*.deb"):
         subprocess.run(["dpkg-deb", "--extract", package, root], check=True)
     shutil.rmtree(work)
 
+
+def _unpack(root):
+    _download(root, _DEBIAN)
     libraries = _libraries(root)
     search = f"{libraries}:{root / 'lib' / libraries.name}"
     variables = f'LD_LIBRARY_PATH="{search}" XTABLES_LIBDIR="{libraries}/xtables"'
