@@ -27,6 +27,7 @@ from drawbar.operator.options import choose_frameworks, parse_address
         "kube-api-burst",
         "leader-elect",
         "leader-election-id",
+        "leader-elect-lease-duration",
         "log-level",
         "log-format",
     ],

@@ -1,8 +1,12 @@
 """Two operators and one Lease."""
 
+import signal
+import time
+
 import pytest
 
-from tests.operator.users import pytorch
+from tests.operator.users import WRITES, pytorch
+from tests.support.fault_proxy import FaultProxy
 from tests.support.operator import Operator
 from tests.support.waiting import eventually
 
@@ -45,6 +49,48 @@ def test_a_standby_is_ready_reads_no_job_and_takes_over(lone_user):
         server.patch(lease, {"spec": {"holderIdentity": "another"}})
         assert second.process.wait(60) == 1
         assert "it is now held by another" in messages(second)[-1]
+
+
+def test_a_frozen_leader_is_replaced_and_writes_nothing_when_thawed(lone_user):
+    user, server = lone_user, lone_user.server
+    flags = ["--leader-elect", "--leader-elect-lease-duration=5s", "-n", user.namespace]
+    env = {"MY_POD_NAMESPACE": user.namespace}
+    with (
+        FaultProxy(server) as proxy,
+        Operator(server, *flags, env=env, kubeconfig=proxy.kubeconfig) as frozen,
+        Operator(server, *flags, env=env) as standby,
+    ):
+        user.run(pytorch(policy="OnFailure"))
+        eventually(lambda: user.events("SuccessfulCreatePod"))
+        frozen.process.send_signal(signal.SIGSTOP)
+        # All of this is waiting in its watches when it wakes.
+        user.kubelet.exit("job-worker-0", 1)
+        user.apply(pytorch("new", workers=0))
+        user.server.delete(f"{user.core}/services/job-master-0")
+        user.wait_for_attempt("1", "job-master-0", "job-worker-0")
+        assert standby.metric(LEAD) == 1
+
+        thawed = time.monotonic()
+        frozen.process.send_signal(signal.SIGCONT)
+        assert frozen.process.wait(60) == 1
+        assert "lost the Lease" in messages(frozen)[-1]
+        sent = [seen for seen in proxy.requests if seen.at > thawed]
+        assert [seen for seen in sent if seen.verb in {*WRITES, "post", "put"}] == []
+        assert user.status()["retries"] == 1
+
+
+def test_a_killed_leaders_restart_is_finished_by_the_standby(lone_user):
+    user, server = lone_user, lone_user.server
+    flags = ["--leader-elect", "--leader-elect-lease-duration=5s", "-n", user.namespace]
+    env = {"MY_POD_NAMESPACE": user.namespace}
+    with Operator(server, *flags, env=env) as first, Operator(server, *flags, env=env):
+        user.run(pytorch(policy="OnFailure"))
+        user.kubelet.exit("job-worker-0", 1)
+        user.wait_for("Restarting")
+        first.kill()
+        user.wait_for_attempt("1", "job-master-0", "job-worker-0")
+        assert user.status()["retries"] == 1
+        assert len(user.created("pods")) == 4
 
 
 def test_an_operator_that_may_not_use_its_lease_is_not_ready_and_says_why(lone_user):

@@ -103,6 +103,15 @@ def test_a_child_that_loses_our_label_gets_it_back(user):
     user.wait_for("Running")
 
 
+def test_running_pods_that_lose_our_label_are_not_taken_for_deleted(user):
+    user.run(pytorch(workers=2))
+    user.kubectl("label", "pods", "--all", f"{LABEL}-")
+    eventually(lambda: all(p["metadata"]["labels"][LABEL] for p in user.kubelet.pods().values()))
+    assert "failures" not in user.wait_for("Running")
+    user.server.delete(f"{user.core}/pods/{WORKER}", gracePeriodSeconds=0)
+    assert user.wait_for("Failed")["failures"][0]["reason"] == "PodDeleted"
+
+
 def test_a_policy_that_keeps_removing_our_label_is_named_and_causes_no_spin(user):
     def strip(pod):
         has_label = LABEL in pod["metadata"].get("labels", {})

@@ -116,6 +116,14 @@ class User:
             and event.get("objectRef", {}).get("namespace") == self.namespace
         ]
 
+    def created(self, plural):
+        """The names of what the operator has made, once for each time."""
+        return sorted(
+            event["objectRef"]["name"]
+            for event in self.requests()
+            if (event["objectRef"]["resource"], event["responseStatus"]["code"]) == (plural, 201)
+        )
+
     def requests_during(self, seconds):
         seen = len(self.requests())
         time.sleep(seconds)

@@ -1,0 +1,84 @@
+"""Whatever a job holds or prints, its status stays small and none of it is run as a command."""
+
+import json
+import subprocess
+
+import msgspec
+import pytest
+from msgspec import structs
+
+from drawbar.findings.notes import Notes
+from drawbar.findings.reasons import Reason
+from drawbar.frameworks import mpi_files
+from drawbar.frameworks.registry import FRAMEWORKS, read_job
+from drawbar.jobs.model import MAX_REPLICAS, Replica
+from drawbar.jobs.site import Site
+from drawbar.jobs.status import MAX_FAILURES, MAX_FINDINGS
+from drawbar.plan.ledger import Ledger
+from drawbar.plan.lifecycle import first_objects
+from tests.support.jobs import manifest, pytorch, role
+from tests.support.world import EPOCH, World
+
+STATED_BYTES = 2**20  # in docs/operations.md
+NOISE = "<" * 100_000  # which the API server stores as six bytes each
+ODD = "a'b\"c $(echo d) `echo e`; echo f\n$HOME *"
+
+
+def stored_bytes(value):
+    return len(msgspec.json.encode(value).replace(b"<", rb"\u003c"))
+
+
+def test_the_worst_status_of_the_largest_job_is_under_the_stated_size():
+    world = World(pytorch(1, "OnFailure", name="n" * 45)).run()
+    for _ in range(MAX_FAILURES + 2):
+        world.exit("worker-0", 1, NOISE).fail_pod("worker-0", "Evicted", NOISE).recover()
+    assert len(world.status.failures) == MAX_FAILURES
+    notes = Notes((), EPOCH)
+    for reason in Reason:
+        notes.add(reason, NOISE, [f"{number:063}" for number in range(100)])
+    assert len(notes.findings()) == MAX_FINDINGS
+
+    # No two neighbours are alike, so that nothing can be written as a range.
+    replicas = [Replica("Worker", number) for number in range(MAX_REPLICAS)]
+    pairs = {replica for replica in replicas if replica.number % 3}
+    counts = {replica: 100 + replica.number % 2 for replica in replicas}
+    ledger = Ledger({"Worker": MAX_REPLICAS}, pairs, pairs, pairs, counts, counts)
+    memory = structs.replace(world.status.memory, roles=ledger.write())
+    worst = structs.replace(world.status, findings=notes.findings(), memory=memory)
+    assert STATED_BYTES / 2 < stored_bytes(worst) < STATED_BYTES
+
+
+@pytest.mark.parametrize("kind", [k for k, f in FRAMEWORKS.items() if f.kind.replica_field])
+def test_no_command_that_drawbar_adds_holds_a_users_text(kind):
+    def commands(text):
+        metadata = {"annotations": {"note": text}}
+        own = {"image": text, "workingDir": text, "env": [{"name": "A", "value": text}]}
+        names = [r.name for r in FRAMEWORKS[kind].kind.roles]
+        wanted = {"Master", "Chief", "Launcher", "Scheduler", "Server", "Worker"} & {*names}
+        wanted -= {"Master"} if "Chief" in wanted else set()
+        roles = {
+            name: role(2 if name == "Worker" else 1, metadata=metadata, **own) for name in wanted
+        }
+        job = read_job(manifest(kind, f"job-{len(text)}", **roles))
+        assert not job.problems
+        specs = [each["spec"] for each in first_objects(job, Site()) if each["kind"] == "Pod"]
+        containers = [c for s in specs for c in (*s.get("initContainers", ()), *s["containers"])]
+        return sorted(json.dumps([c.get("command"), c.get("args")]) for c in containers)
+
+    assert commands(ODD) == commands("plain")
+    assert any('"sh"' in command for command in commands(ODD))
+
+
+def test_names_in_an_mpi_jobs_scripts_stay_words(tmp_path):
+    kubectl = tmp_path / "print 'its' arguments"
+    kubectl.write_text("#!/bin/sh\nprintf '%s|' \"$@\"\n")
+    kubectl.chmod(0o755)
+
+    def output(script, *args):
+        command = ["/bin/sh", "-c", script, "script", *args]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    agent = mpi_files.agent(mpi_files.Route(str(kubectl), ODD, ODD, ODD))
+    words = ["exec", f"--namespace={ODD}", f"--container={ODD}", "pod", "--", "/bin/sh", "-c", "ls"]
+    assert output(agent, "pod", "ls") == "".join(f"{word}|" for word in words)
+    assert output(mpi_files.discovery([ODD], 1)) == f"{ODD}:1\n"
