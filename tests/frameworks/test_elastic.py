@@ -100,3 +100,8 @@ def test_a_killed_agent_is_no_victim_of_the_resize_that_it_lived_through(kubelet
     world = running(limit=1).scale(2).recover().wait(seconds)
     world.exit("worker-1", 137, PEER_LOST, reason=kubelet).settle()
     assert ([f.reason for f in world.status.failures], world.status.retries) == ([reason], 1)
+
+
+def test_the_pod_that_left_is_named_and_not_the_host_that_missed_it():
+    world = running().delete("worker-2").wait(4).exit("worker-0", 1, PEER_LOST).wait(3)
+    assert (world.state, world.status.reason) == ("Restarting", "PodDeleted")

@@ -5,6 +5,7 @@ import pytest
 from drawbar.frameworks.registry import read_job
 from drawbar.frameworks.traps import traps
 from drawbar.jobs.site import Site
+from tests.jobs.samples import read
 from tests.support.jobs import manifest, role
 from tests.support.world import World
 
@@ -210,3 +211,10 @@ def test_a_success_policy_with_no_effect_is_pointed_out(job, words):
     (warning,) = traps(read_job(job))
     assert words in warning.message
     assert words in World(job).run().finding("FieldIgnored").message
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_the_command_line_reads_old_versions(version):
+    old = tf(ps=1, worker=2, spec={"backoffLimit": 2}) | {"apiVersion": f"kubeflow.org/{version}"}
+    (found,) = read(json.dumps(old)).jobs
+    assert (found.job.problems, found.job.size, found.job.policy.backoff_limit) == ((), 3, 2)
