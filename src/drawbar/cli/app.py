@@ -4,6 +4,11 @@ Each command's module declares its flags and imports what it runs only when it r
 and completion stay quick.
 """
 
+import contextlib
+import io
+import os
+import shlex
+import sys
 from typing import Annotated
 
 import typer
@@ -11,11 +16,15 @@ import typer
 from drawbar import __version__
 from drawbar.cli.check import check
 from drawbar.cli.convert import convert
+from drawbar.cli.everyday import delete, logs, resume, suspend, wait
+from drawbar.cli.job_flags import WithArguments
 from drawbar.cli.kubeflow_flags import KubeflowFlags
+from drawbar.cli.listing import list_
 from drawbar.cli.manifests import manifests
 from drawbar.cli.operator import operator
 from drawbar.cli.render import render
 from drawbar.cli.run import run
+from drawbar.cli.submit import submit
 from drawbar.cli.why import why
 
 app = typer.Typer(
@@ -28,8 +37,15 @@ app = typer.Typer(
 
 
 # The commands, in the order that help lists them.
-app.command()(run)
+app.command(cls=WithArguments)(run)
+app.command(cls=WithArguments)(submit)
+app.command("list")(list_)
+app.command()(logs)
 app.command()(why)
+app.command()(wait)
+app.command()(suspend)
+app.command()(resume)
+app.command()(delete)
 app.command()(check)
 app.command()(render)
 app.command()(convert)
@@ -57,3 +73,23 @@ def _root(
 
 def main() -> None:
     app(prog_name="drawbar")
+
+
+def kubectl_main() -> None:
+    """`kubectl drawbar`, whose completion comes with kubectl's own."""
+    command = typer.main.get_command(app)
+    command.params = [each for each in command.params if "completion" not in str(each.name)]
+    command(prog_name="kubectl drawbar")
+
+
+def kubectl_complete() -> None:
+    """kubectl passes the words so far, and reads a candidate from each line."""
+    words = ["drawbar", *(sys.argv[1:] or [""])]
+    os.environ.update(
+        _DRAWBAR_COMPLETE="complete_bash",
+        COMP_WORDS=shlex.join(words),
+        COMP_CWORD=str(len(words) - 1),
+    )
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+        main()
+    print(*printed.getvalue().split(), ":0", sep="\n")  # 0: with no candidate, offer files

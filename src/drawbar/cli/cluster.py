@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Argument, Option
 
+from drawbar.cli.completion import job_names
 from drawbar.cli.errors import stop
 
 if TYPE_CHECKING:
@@ -12,9 +13,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-JobName = Annotated[
-    str, Argument(metavar="NAME", help="The job's name, or KIND/NAME if two kinds share it.")
-]
+_NAME = "The job's name, or KIND/NAME if two kinds share it."
+JobName = Annotated[str, Argument(metavar="NAME", help=_NAME, autocompletion=job_names)]
+JobNames = Annotated[list[str], Argument(metavar="NAME...", help=_NAME, autocompletion=job_names)]
 Namespace = Annotated[
     str | None, Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")
 ]
@@ -24,6 +25,14 @@ Kubeconfig = Annotated[
 ]
 
 
+def scope_flags(kubeconfig: str | None, context: str | None, namespace: str | None) -> str:
+    """What a suggested command needs at its end to reach the same place."""
+    import shlex
+
+    given = {"-n": namespace, "--context": context, "--kubeconfig": kubeconfig}
+    return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
+
+
 def on_cluster(
     work: "Callable[[Connection], Awaitable[T]]",
     kubeconfig: str | None,
@@ -31,6 +40,8 @@ def on_cluster(
     namespace: str | None,
 ) -> T:
     import asyncio
+    import logging
+    import os
 
     from drawbar.kube.errors import KubeError
     from drawbar.remote.connection import connect
@@ -39,7 +50,12 @@ def on_cluster(
         async with connect(kubeconfig, context, namespace) as connection:
             return await work(connection)
 
+    # Commands put a watch's troubles in their own words.
+    logging.getLogger("drawbar.kube").addHandler(logging.NullHandler())
     try:
         return asyncio.run(connected())
     except KubeError as error:
         stop(str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush would complain
+        raise SystemExit(141) from None

@@ -5,8 +5,9 @@ import sys
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from drawbar.cli import job_flags as flags
 from drawbar.cli.errors import FAILED, UNUSABLE, stop
 
 if TYPE_CHECKING:
@@ -15,13 +16,20 @@ if TYPE_CHECKING:
 
 
 def run(
-    file: Annotated[str, Argument(metavar="FILE", help="A job manifest, or - for standard input.")],
-    command: Annotated[
-        list[str] | None,
-        Argument(metavar="[-- COMMAND]", help="Run this in place of the manifest's command."),
-    ] = None,
+    file: flags.JobFile,
+    words: flags.Words = None,
+    nodes: flags.Nodes = None,
+    gpus: flags.Gpus = None,
+    processes: flags.Processes = None,
+    code: flags.Code = None,
+    env: flags.Variables = None,
+    volume: flags.Volumes = None,
+    secret: flags.Secrets = None,
+    retries: flags.Retries = None,
+    name: flags.Name = None,
+    dry_run: flags.DryRun = False,
     workers: Annotated[
-        int | None, Option(min=0, metavar="N", help="Run this many Workers.")
+        int | None, Option(min=0, metavar="N", help="Run this many of a manifest's Workers.")
     ] = None,
     python: Annotated[
         str | None,
@@ -34,13 +42,9 @@ def run(
         list[str] | None,
         Option("--map", metavar="/IN/IMAGE=HERE", help="Where a path is here. Repeatable."),
     ] = None,
-    env: Annotated[
-        list[str] | None,
-        Option(metavar="NAME[=VALUE]", help="Set a variable, or pass yours on. Repeatable."),
-    ] = None,
     with_files: Annotated[
         list[str] | None,
-        Option("--with", metavar="FILE", help="More ConfigMaps and Secrets. Repeatable."),
+        Option("--with", metavar="FILE", help="More ConfigMaps, Secrets and runtimes. Repeatable."),
     ] = None,
     skip: Annotated[
         list[str] | None,
@@ -50,34 +54,75 @@ def run(
         Path | None,
         Option(metavar="DIR", help="Keep output here. Default: a new folder in .drawbar/logs."),
     ] = None,
+    # These matter only on a cluster. They are taken so that one line serves `run` and `submit`.
+    image: flags.Image = None,
+    queue: flags.Queue = None,
+    cpus: flags.Cpus = None,
+    memory: flags.Memory = None,
+    shm: flags.Shm = None,
+    gpu_resource: flags.GpuResource = None,
 ) -> None:
-    """Run a job on this machine, as processes.
+    """Run a script or a job's manifest on this machine, as processes.
 
-    The manifest's commands run as you, in the manifest's folder, with no sandbox.
+    \b
+      drawbar run train.py --nodes 2 -- --lr 0.1
+      drawbar run job.yaml --workers 1
+
+    A Python script runs under torchrun. Commands run as you, in FILE's folder, with no sandbox.
     """
-    from drawbar.cli.inputs import load_one_job
+    from drawbar.cli.building import build, is_script, read_variables
     from drawbar.local.errors import Unrunnable
     from drawbar.local.options import Options
     from drawbar.local.output import Terminal
     from drawbar.local.runner import run_job
 
-    loaded = load_one_job(file)
+    if workers is not None and is_script(file):
+        stop(f"--workers is for a manifest, and {file} is a script; use --nodes")
+    for_script = flags.ScriptFlags(
+        nodes=nodes,
+        gpus=gpus,
+        gpu_resource=gpu_resource,
+        processes=processes,
+        cpus=cpus,
+        memory=memory,
+        shm=shm,
+        volume=volume,
+        secret=secret,
+        retries=retries,
+    )
+    variables = read_variables(env)
+    shared = {"name": name, "image": image, "queue": queue}
+    # The runner itself overrides a manifest's command and variables, in a job of any layout.
+    command = () if is_script(file) or dry_run else words or ()
+    built = build(
+        file,
+        () if command else words or (),
+        for_script,
+        code=code,
+        variables=variables if dry_run else {},
+        **shared,
+    )
+    if dry_run:
+        from drawbar.cli.printing import print_objects
+
+        print_objects([built.manifest])
+        return
     options = Options(
-        folder=loaded.folder,
-        objects=[*loaded.others, *(o for name in with_files or () for o in _objects_in(name))],
+        folder=built.folder,
+        objects=[*built.others, *(o for each in with_files or () for o in _objects_in(each))],
         python=python,
         maps=dict(map(_mapping, maps or ())),
-        variables=dict(map(_variable, env or ())),
-        command=command or (),
+        variables=variables,
+        command=command,
         workers=workers,
         skipped=skip or (),
         log_dir=log_dir,
     )
     terminal = Terminal()
     try:
-        outcome = run_job(loaded.job, options, terminal)
+        outcome = run_job(built.job, options, terminal)
     except Unrunnable as error:
-        stop(str(error))
+        stop(_for_script(str(error)) if built.script else str(error))
     if outcome.stopped_by:
         by = outcome.stopped_by
         terminal.note(f"Stopped by {by.name} before the job ended. Logs: {outcome.log_folder}")
@@ -96,17 +141,19 @@ def _mapping(text: str) -> tuple[str, Path]:
     return str(PurePosixPath(inside)), path
 
 
-def _variable(text: str) -> tuple[str, str]:
-    name, has_value, value = text.partition("=")
-    if not name:
-        stop("--env: the name is missing; write NAME=VALUE")
-    if not has_value and name not in os.environ:
-        stop(f"--env: {name} is not set in your shell; export it, or write {name}=VALUE")
-    return name, value if has_value else os.environ[name]
+def _for_script(refusal: str) -> str:
+    """The runner's remedies are those for a manifest."""
+    return (
+        refusal.replace("--workers", "--nodes")
+        .removesuffix(", or replace the command with -- COMMAND")
+        .replace("install it, choose", "install it, or choose")
+        .replace("is not in the file; add it there, or supply", "is on the cluster; here, supply")
+    )
 
 
 def _objects_in(name: str) -> "list[Manifest]":
     from drawbar.cli.inputs import UnreadableFile, describe, load
+    from drawbar.frameworks.registry import FRAMEWORKS
 
     try:
         loaded = load(name)
@@ -116,7 +163,9 @@ def _objects_in(name: str) -> "list[Manifest]":
         print(describe(loaded.name, message), file=sys.stderr)
     if loaded.contents.errors:
         raise SystemExit(UNUSABLE)
-    if not any(other.get("kind") in ("ConfigMap", "Secret") for other in loaded.contents.others):
+    runtimes = (each.name for f in FRAMEWORKS.values() for each in f.kind.runtime_kinds)
+    useful = ("ConfigMap", "Secret", *runtimes)
+    if not any(other.get("kind") in useful for other in loaded.contents.others):
         stop(f"--with: no ConfigMap or Secret in {loaded.name}; name a manifest that has one")
     return loaded.contents.others
 

@@ -1,0 +1,193 @@
+"""From the FILE and the flags of `run` or `submit` to a job."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePosixPath
+
+from drawbar.cli.errors import stop
+from drawbar.cli.inputs import load_one_job
+from drawbar.cli.job_flags import ScriptFlags
+from drawbar.frameworks.registry import FRAMEWORKS, read_job
+from drawbar.jobs.editing import QUEUE_LABEL, Uneditable, merged, with_overrides
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import Job
+from drawbar.jobs.resources import parse_quantity
+from drawbar.jobs.scripts import SCRIPT_KIND, Script, Volume, name_for, script_job
+from drawbar.jobs.traps import refusals
+
+_NO_IMAGE = "IMAGE"  # a local run needs none
+_OBJECT_NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
+_SMALLEST_MEMORY = 1 << 20
+# The flag that fills a field, by the end of the field's path.
+_FLAGS = {
+    "metadata.name": "--name",
+    ".image": "--image",
+    ".replicas": "--nodes",
+    "nprocPerNode": "--processes",
+    "backoffLimit": "--retries",
+    "queue-name": "--queue",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Built:
+    manifest: Manifest
+    job: Job
+    folder: Path  # the working directory here
+    script: str | None = None  # its path in that folder
+    others: Sequence[Manifest] = ()
+
+
+def is_script(file: str) -> bool:
+    if file.lower().endswith((".py", ".sh")):
+        return True
+    return os.path.isfile(file) and bool(_shebang(Path(file)))  # noqa: PTH113
+
+
+def build(
+    file: str,
+    words: Sequence[str],
+    flags: ScriptFlags,
+    *,
+    code: Path | None,
+    name: str | None,
+    image: str | None,
+    queue: str | None,
+    variables: Mapping[str, str],
+) -> Built:
+    for word in (file, *words, *variables, *variables.values()):
+        if re.search("[\ud800-\udfff]", word):
+            stop("an argument or variable is not UTF-8, as a job's text must be; retype it")
+    if code and not os.path.isdir(code):  # noqa: PTH112
+        stop(f"--code: {code} is not a folder; name the folder that has your code")
+    if file.lower().endswith(".ipynb"):
+        stop(f"{file} is a notebook; make it a script with `jupyter nbconvert --to script`")
+    script: str | None = None
+    others: Sequence[Manifest] = ()
+    if is_script(file):
+        folder, script = _place(Path(file), code)
+        described = _script(folder / script, script, words, flags, image or _NO_IMAGE)
+        manifest = script_job(FRAMEWORKS[SCRIPT_KIND].kind, described)
+    else:
+        for flag in (flag for flag, value in asdict(flags).items() if value is not None):
+            remedy = "set it there, or for a local run use --workers" if flag == "nodes" else ""
+            stop(
+                f"--{flag.replace('_', '-')} is for a script, and {file} is a manifest; "
+                f"{remedy or 'set it there'}"
+            )
+        loaded = load_one_job(file)
+        manifest, others = loaded.manifest, loaded.others
+        folder = code.absolute() if code else loaded.folder
+    if name is not None:
+        manifest = merged(manifest, {"metadata": {"name": name}})
+    if queue is not None:
+        if not re.fullmatch(_OBJECT_NAME, queue):
+            stop(f"--queue: got {queue!r}; give a name from `kubectl get localqueues`")
+        manifest = merged(manifest, {"metadata": {"labels": {QUEUE_LABEL: queue}}})
+    try:
+        manifest = with_overrides(
+            manifest,
+            _valid(manifest, others),
+            variables=variables,
+            image=image,
+            command=() if script else words,
+        )
+    except Uneditable as error:
+        stop(str(error))
+    job = _valid(manifest, others)
+    for problem in refusals(job):
+        if {"--image": image, "--queue": queue}.get(_flag_for(problem.path) or ""):
+            stop(f"{_flag_for(problem.path)}: {problem.message}")
+    return Built(manifest=manifest, job=job, folder=folder, script=script, others=others)
+
+
+def read_variables(texts: Sequence[str] | None) -> dict[str, str]:
+    variables = {}
+    for name, has_value, value in (text.partition("=") for text in texts or ()):
+        if not name:
+            stop("--env: the name is missing; write NAME=VALUE")
+        if not has_value and name not in os.environ:
+            stop(f"--env: {name} is not set in your shell; export it, or write {name}=VALUE")
+        variables[name] = value if has_value else os.environ[name]
+    return variables
+
+
+def _flag_for(path: str) -> str | None:
+    return next((flag for end, flag in _FLAGS.items() if path.rstrip("\"']").endswith(end)), None)
+
+
+def _valid(manifest: Manifest, others: Sequence[Manifest]) -> Job:
+    job = read_job(manifest, others)
+    for problem in job.problems:
+        stop(f"{_flag_for(problem.path) or problem.path}: {problem.message}")
+    return job
+
+
+def _place(script: Path, code: Path | None) -> tuple[Path, str]:
+    """The working directory, and the script's path in it."""
+    if code and not os.path.exists(script) and os.path.isfile(code / script):  # noqa: PTH110, PTH113
+        script = code / script
+    if not os.path.isfile(script):  # noqa: PTH113
+        stop(f"{script} is not a file; check the path")
+    path = script.parent.resolve() / script.name
+    folder = code.resolve() if code else path.parent
+    if not path.is_relative_to(folder):
+        stop(f"--code: {script} is not inside {code}; name a folder that holds the script")
+    return folder, path.relative_to(folder).as_posix()
+
+
+def _shebang(path: Path) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            line = file.readline(256).decode(errors="replace")
+        return shlex.split(line[2:]) if line.startswith("#!") else []
+    except (OSError, ValueError):
+        return []
+
+
+def _script(file: Path, path: str, words: Sequence[str], flags: ScriptFlags, image: str) -> Script:
+    shebang = _shebang(file)
+    is_python = file.suffix.lower() == ".py" or "python" in " ".join(shebang)
+    gpu = flags.gpu_resource or "nvidia.com/gpu"
+    if not re.fullmatch(rf"{_OBJECT_NAME}/[\w.-]+", gpu, re.ASCII):
+        stop(f"--gpu-resource: got {gpu!r}; write it as a node lists it, such as amd.com/gpu")
+    if flags.cpus is not None and parse_quantity(flags.cpus) <= 0:
+        stop(f"--cpus: got {flags.cpus!r}; write a number, such as 8 or 0.5")
+    for flag, size in (("--memory", flags.memory), ("--shm", flags.shm)):
+        if size is not None and parse_quantity(size) < _SMALLEST_MEMORY:
+            stop(f"{flag}: got {size!r}; write a size with its unit, such as 512Mi or 64Gi")
+    for secret in flags.secret or ():
+        if not re.fullmatch(_OBJECT_NAME, secret):  # not quoted: it may well be the secret itself
+            stop("--secret: that is not a Secret's name; give one from `kubectl get secrets`")
+    volumes = list(map(_volume, flags.volume or ()))
+    paths = ["/dev/shm", *(volume.path for volume in volumes)]
+    for taken in (path for path in paths if paths.count(path) > 1):
+        stop(f"--volume: {taken} is mounted twice; give each volume a path of its own")
+    amounts = {gpu: flags.gpus, "cpu": flags.cpus, "memory": flags.memory}
+    return Script(
+        path=path,
+        interpreter=() if is_python else shebang or ["sh"],
+        arguments=words,
+        name=name_for(file.name),
+        image=image,
+        nodes=flags.nodes or 1,
+        processes=flags.processes,
+        resources={name: str(amount).strip() for name, amount in amounts.items() if amount},
+        shared_memory=flags.shm and flags.shm.strip(),
+        volumes=volumes,
+        secrets=flags.secret or (),
+        retries=flags.retries or 0,
+    )
+
+
+def _volume(text: str) -> Volume:
+    match = re.fullmatch(rf"({_OBJECT_NAME}):(/+[^:/][^:]*)(?::(ro|rw))?", text)
+    if not match:
+        stop(
+            f"--volume: got {text!r}; write a name from `kubectl get pvc` and a path, "
+            "as in datasets:/data or datasets:/data:ro"
+        )
+    return Volume(match[1], str(PurePosixPath("/", match[2].lstrip("/"))), match[3] == "ro")

@@ -1,0 +1,26 @@
+"""Completes the names of jobs. It never prints an error, and never keeps the shell waiting."""
+
+from typer import Context
+
+_PATIENCE_SECONDS = 3
+
+
+def job_names(ctx: Context, incomplete: str) -> list[str]:
+    import asyncio
+
+    from drawbar.kube.errors import KubeError
+    from drawbar.remote.connection import connect
+    from drawbar.remote.watching import list_jobs
+
+    async def names() -> list[str]:
+        flags = (ctx.params.get(flag) for flag in ("kubeconfig", "context", "namespace"))
+        async with asyncio.timeout(_PATIENCE_SECONDS), connect(*flags) as connection:
+            jobs = [each.job for each in (await list_jobs(connection)).jobs]
+        plain = [job.name for job in jobs]
+        full = [f"{job.kind.singular}/{job.name}" for job in jobs]
+        return full if "/" in incomplete else sorted(set(plain))
+
+    try:
+        return [name for name in asyncio.run(names()) if name.startswith(incomplete)]
+    except (KubeError, TimeoutError):
+        return []

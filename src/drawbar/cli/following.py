@@ -1,0 +1,171 @@
+"""Shows a job on a cluster as it goes: progress, output, and at last the report."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import shutil
+import signal
+import time
+from collections.abc import AsyncGenerator
+
+from msgspec import structs
+
+from drawbar.cli.errors import FAILED
+from drawbar.cli.progress import Progress, start_up
+from drawbar.cli.report import ReportText
+from drawbar.findings.report import Report
+from drawbar.jobs import code
+from drawbar.jobs.model import Job
+from drawbar.jobs.settings import format_duration
+from drawbar.jobs.status import SUCCEEDED
+from drawbar.jobs.text import printable
+from drawbar.kube.errors import KubeError
+from drawbar.local.output import Terminal, has_colour
+from drawbar.remote.connection import Connection, NotAllowed
+from drawbar.remote.inspection import inspect_job
+from drawbar.remote.logs import Output, Selection, follow_logs, selected_replicas
+from drawbar.remote.watching import JobView, watch_job
+
+_STDERR = 2
+_ERASE_LINE = "\r\x1b[K"
+_PLAIN_PROGRESS_SECONDS = 5  # between lines, where one cannot be drawn over
+
+
+class Screen:
+    """A terminal whose last line shows progress."""
+
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+        self._can_redraw = os.isatty(_STDERR) and os.environ.get("TERM") != "dumb"
+        self._is_drawn = False
+        self._began = time.monotonic()
+        self._told, self._told_time = "", self._began
+
+    def progress(self, text: str) -> None:
+        now = time.monotonic()
+        if not text:
+            self._began = now
+            self.erase()
+        elif self._can_redraw:
+            line = f"drawbar: {printable(text)} ({format_duration(int(now - self._began))})"
+            width = os.get_terminal_size(_STDERR).columns or 80
+            self._terminal.write(_ERASE_LINE + line[: width - 1], _STDERR)
+            self._is_drawn = True
+        elif text != self._told and now - self._told_time >= _PLAIN_PROGRESS_SECONDS:
+            self._told, self._told_time = text, now
+            self._terminal.note(f"{text}.")
+
+    def erase(self) -> None:
+        if self._is_drawn:
+            self._is_drawn = False
+            self._terminal.write(_ERASE_LINE, _STDERR)
+
+    def note(self, text: str) -> None:
+        self.erase()
+        self._terminal.note(text)
+
+    async def show(
+        self, job: Job, selection: Selection, outputs: AsyncGenerator[Output, None]
+    ) -> int:
+        """Returns how many lines there were."""
+        terminal, count = self._terminal, 0
+        terminal.width = max(map(len, selected_replicas(job, selection)), default=0)
+        async with contextlib.aclosing(outputs):
+            async for output in outputs:
+                self.erase()
+                for replica, lines in itertools.groupby(output.lines, lambda line: line.replica):
+                    terminal.show(terminal.prefix(replica, replica), [line.text for line in lines])
+                count += len(output.lines)
+                for note in output.notes:
+                    terminal.note(note)
+                if terminal.is_closed:
+                    raise BrokenPipeError
+        return count
+
+
+async def narrate(
+    connection: Connection, job: Job, screen: Screen, *, until: str | None = None
+) -> JobView:
+    """Tell of the job until it has ended, is gone, or is in the state `until`."""
+    progress = Progress(job, time.time())
+
+    async def watch(*, with_pods: bool) -> JobView:
+        async with contextlib.aclosing(watch_job(connection, job, with_pods=with_pods)) as views:
+            async for view in views:
+                status = view.job.status
+                if view.is_gone or status.is_finished or (until and status.holds(until)):
+                    break
+                for text in progress.news(view, time.time()):
+                    screen.note(text)
+                screen.progress(start_up(view, time.time()) if with_pods else "")
+        return view
+
+    try:
+        return await watch(with_pods=True)
+    except NotAllowed:
+        return await watch(with_pods=False)
+    finally:
+        screen.erase()
+
+
+async def show_live(
+    connection: Connection, job: Job, selection: Selection, screen: Screen, *, needs_logs: bool
+) -> JobView:
+    async def show_logs() -> None:
+        try:
+            await screen.show(job, selection, follow_logs(connection, job, selection))
+        except NotAllowed as error:
+            if needs_logs:
+                raise
+            screen.note(f"Cannot show the output: {error}")
+
+    story = asyncio.create_task(narrate(connection, job, screen))
+    try:
+        await show_logs()
+        return await story
+    finally:
+        story.cancel()
+        await asyncio.gather(story, return_exceptions=True)
+
+
+async def follow_job(connection: Connection, job: Job, terminal: Terminal, scope: str) -> int:
+    """Returns the exit status. However it ends, the job is left as it is."""
+    screen = Screen(terminal)
+    goes_on = (
+        f"{job.name} goes on. Follow it with `drawbar logs -f {job.name}{scope}`, "
+        f"or stop it with `drawbar delete {job.name}{scope}`."
+    )
+    try:
+        view = await show_live(connection, job, Selection(), screen, needs_logs=False)
+    except (asyncio.CancelledError, BrokenPipeError) as error:
+        screen.note(f"No longer following. {goes_on}")
+        return 128 + (signal.SIGPIPE if isinstance(error, BrokenPipeError) else signal.SIGINT)
+    except KubeError as error:
+        raise KubeError(f"{error}. {goes_on}") from error
+    return await tell_ending(connection, view, terminal)
+
+
+async def tell_ending(connection: Connection, view: JobView, terminal: Terminal) -> int:
+    """The verdict comes last, where the eye is when the output stops. Returns the exit status."""
+    job = view.job
+    if not job.status.is_finished:
+        terminal.note(f"{job.name} was deleted before it ended.")
+        return FAILED
+    report = _with_code_remedy(job, await inspect_job(connection, job))
+    width = shutil.get_terminal_size((100, 24)).columns
+    text = ReportText(report, width=width, colour=has_colour(1))
+    parts = [text.replicas(), text.failures(), text.last_lines(), text.cause(), text.findings()]
+    terminal.write("\n" + "\n".join(filter(None, [*parts, text.verdict()])))
+    return 0 if job.status.holds(SUCCEEDED) else FAILED
+
+
+def _with_code_remedy(job: Job, report: Report) -> Report:
+    words = "\n".join(report.last_lines)
+    if code.holder_of(job) and "Read-only file system" in words:
+        remedy = (
+            f"The files that travelled to {code.FOLDER} cannot be changed. Write to a new file or "
+            "folder there, or to a --volume, which also outlasts the job."
+        )
+        return structs.replace(report, remedy=remedy)
+    return report

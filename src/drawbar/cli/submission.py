@@ -1,0 +1,151 @@
+"""What `drawbar submit` sends, and what it says about that."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterable
+
+from drawbar.cli.building import Built
+from drawbar.cli.cluster import on_cluster, scope_flags
+from drawbar.cli.errors import stop, warn
+from drawbar.cli.packing import Packed, format_size, pack_folder, pack_script
+from drawbar.cli.printing import print_objects
+from drawbar.frameworks.registry import read_job
+from drawbar.jobs import code
+from drawbar.jobs.editing import QUEUE_LABEL, Uneditable, merged
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import Job
+from drawbar.jobs.text import counted, listed
+from drawbar.local.output import Terminal
+from drawbar.remote import submitting
+from drawbar.remote.connection import Connection
+
+_MOST_ANNOTATION_BYTES = 256 * 1024
+_MOST_NAME_TRIES = 20
+_SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|API_?KEY|ACCESS_KEY)(_|$)", re.I)
+
+
+class Submission:
+    def __init__(
+        self, built: Built, namespace: str | None, variables: Iterable[str], *, has_folder: bool
+    ) -> None:
+        self._built = built
+        self._terminal = Terminal()
+        self._namespace = _one_namespace(built, namespace)
+        self._supplied = [o for o in built.others if o.get("kind") in submitting.SUPPLIED]
+        self._files: list[code.CodeFile] = []
+        if has_folder:
+            self._take(pack_folder(built.folder, built.script))
+        elif built.script:
+            self._take(pack_script(built.folder / built.script))
+        if exposed := list(filter(_SECRET_VARIABLE.search, variables)):
+            warn(f"all who can read the job will see {listed(exposed)}; keep secrets in a Secret")
+        if rest := sorted({str(o.get("kind")) for o in built.others} - set(submitting.SUPPLIED)):
+            warn(f"the file's {listed(rest)} will not be created; use `kubectl apply` for that")
+
+    def print(self, output: str) -> None:
+        manifest, holder = self._objects(self._built.job.name, salt="")
+        shown = [other for other in self._supplied if other["kind"] != "Secret"]
+        if len(shown) < len(self._supplied):
+            warn("the file's Secrets are not printed; create them from the file itself")
+        objects = [*shown, *([holder] if holder else []), manifest]
+        print_objects(objects, output)
+        if any(_applied_bytes(each) > _MOST_ANNOTATION_BYTES for each in objects):
+            warn(
+                "this is too big for plain `kubectl apply`, which copies each object into an "
+                "annotation of 256 KiB at most; use `kubectl apply --server-side -f -`"
+            )
+
+    def send(
+        self, kubeconfig: str | None, context: str | None, *, may_rename: bool, follow: bool
+    ) -> None:
+        self._objects(self._built.job.name, salt="")  # what is wrong with them needs no cluster
+        scope = scope_flags(kubeconfig, context, self._namespace)
+
+        async def work(connection: Connection) -> int:
+            job = await self._create(connection, may_rename and bool(self._built.script))
+            where = f"namespace {job.namespace} of {connection.client.cluster.origin}"
+            self._terminal.note(f"Submitted {job.kind.name} {job.name} to {where}.")
+            if QUEUE_LABEL in job.labels and not job.policy.suspend and not job.status.state:
+                warn(
+                    f"Kueue did not hold the job, so it does not wait in {job.labels[QUEUE_LABEL]}"
+                )
+            if follow:
+                from drawbar.cli.following import follow_job
+
+                return await follow_job(connection, job, self._terminal, scope)
+            self._terminal.note(f"Follow it with `drawbar logs -f {job.name}{scope}`.")
+            self._terminal.write(f"{job.name}\n")
+            return 0
+
+        raise SystemExit(on_cluster(work, kubeconfig, context, self._namespace))
+
+    async def _create(self, connection: Connection, may_rename: bool) -> Job:
+        name = self._built.job.name
+        if self._supplied:
+            await submitting.try_job(connection, self._built.manifest)
+        for other in self._supplied:
+            done = await submitting.supply(connection, other)
+            self._terminal.note(f"{done} {other['kind']} {other['metadata'].get('name')}.")
+        if may_rename:
+            names = await submitting.free_names(connection, name)
+            for _, name in zip(range(_MOST_NAME_TRIES), names, strict=False):
+                try:
+                    return await self._create_as(connection, name)
+                except submitting.NameTaken:
+                    continue  # another submission was quicker
+        return await self._create_as(connection, name)
+
+    async def _create_as(self, connection: Connection, name: str) -> Job:
+        # The code of a job of this name that was just deleted may still be there.
+        return await submitting.create_job(connection, *self._objects(name, secrets.token_hex()))
+
+    def _objects(self, name: str, salt: str) -> tuple[Manifest, Manifest | None]:
+        place = {"namespace": self._namespace} if self._namespace else {}
+        manifest = merged(self._built.manifest, {"metadata": {"name": name, **place}})
+        if not self._files:
+            return manifest, None
+        job = read_job(manifest)
+        holder = merged(code.config_map(job, self._files, salt), {"metadata": place})
+        try:
+            return code.with_code(manifest, job, self._files, holder["metadata"]["name"]), holder
+        except Uneditable as error:
+            stop(str(error))
+
+    def _take(self, packed: Packed) -> None:
+        self._files = files = packed.files
+        size = format_size(sum(len(file.data) for file in files))
+        what = files[0].path if len(files) == 1 else counted(len(files), "file")
+        self._terminal.note(f"Code: {what} ({size}), in {code.FOLDER}.")
+        if packed.secrets:
+            self._terminal.note(
+                f"Left out as likely secrets: {listed(sorted(packed.secrets), 20)}."
+            )
+        if packed.unfit:
+            self._terminal.note(f"Left out: {listed(sorted(packed.unfit), 10)}.")
+        if len(code.mounted_paths(files)) < len(files):
+            self._terminal.note(
+                f"With over {code.MOST_MOUNTS} files, the code's subfolders are read-only. "
+                f"The program can still write in {code.FOLDER} itself."
+            )
+        moved = {role.trainer.get("workingDir") for role in self._built.job.roles}
+        for folder in sorted(filter(None, moved - {code.FOLDER})):
+            warn(f"the working directory is {code.FOLDER}, where the code is, and not {folder}")
+        for warning in packed.warnings:
+            warn(warning)
+
+
+def _one_namespace(built: Built, given: str | None) -> str | None:
+    """As with kubectl, a namespace in the file counts, and must agree with -n."""
+    objects = [built.manifest, *(o for o in built.others if o.get("kind") in submitting.SUPPLIED)]
+    written = {(each.get("metadata") or {}).get("namespace") for each in objects}
+    names = sorted(filter(None, {given, *written}))
+    if len(names) > 1:
+        stop(f"the file and -n name the namespaces {listed(names)}; make them agree")
+    return names[0] if names else None
+
+
+def _applied_bytes(manifest: Manifest) -> int:
+    """The size of kubectl's copy, with room for what it adds. Go spells `<` in six bytes."""
+    text = json.dumps(manifest, separators=(",", ":"), ensure_ascii=False)
+    return len(text.encode()) + 5 * sum(map(text.count, "<>&")) + 1024
