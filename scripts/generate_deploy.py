@@ -13,7 +13,7 @@ from msgspec import structs
 from drawbar import __version__
 from drawbar.cli.printing import as_yaml
 from drawbar.frameworks.registry import FRAMEWORKS
-from drawbar.install import objects, workload
+from drawbar.install import monitoring, objects, workload
 from drawbar.install.choices import OWN_NAMESPACE, Install
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
@@ -42,6 +42,15 @@ crds: true
 
 # Flags for `drawbar operator`, such as ["--start-timeout=10m"].
 flags: []
+
+# One leads and the others stand by.
+replicas: {replicas}
+
+# A ServiceMonitor and alert rules, for the Prometheus Operator. Give them the labels by which
+# your Prometheus selects such objects, such as {{release: kube-prometheus-stack}}.
+monitoring:
+  enabled: false
+  labels: {{}}
 
 resources:
 {resources}
@@ -144,7 +153,9 @@ def _chart():
         "namespaced": _parts(is_namespaced=True),
     }
     resources = indent(as_yaml([workload.RESOURCES]), "  ")
-    values = _VALUES.format(kinds=", ".join(FRAMEWORKS), resources=resources)
+    values = _VALUES.format(
+        kinds=", ".join(FRAMEWORKS), resources=resources, replicas=workload.REPLICAS
+    )
     return {
         f"{CHART}/Chart.yaml": _yaml(chart),
         f"{CHART}/values.yaml": _NOTICE + values,
@@ -153,7 +164,7 @@ def _chart():
 
 
 def _parts(*, is_namespaced):
-    """The objects of an install that serves nothing, and the rules that each choice adds."""
+    """The objects of an install that serves nothing, and what each choice adds."""
     bare = Install(
         image="__image__", namespace="__namespace__", frameworks=(), is_namespaced=is_namespaced
     )
@@ -163,13 +174,23 @@ def _parts(*, is_namespaced):
         chosen = objects.operator(structs.replace(bare, **choice))
         return {
             new["metadata"]["name"]: [rule for rule in new["rules"] if rule not in old["rules"]]
-            for old, new in zip(base, chosen, strict=True)
+            for old, new in zip(base, chosen[: len(base)], strict=True)
             if "rules" in new and new != old
         }
 
     rules = {name: added(frameworks=(each,)) for name, each in FRAMEWORKS.items()}
     rules |= {name: added(gang_scheduler=name) for name in ("volcano", "scheduler-plugins")}
-    return {"objects": base, "rules": rules}
+    extras = {
+        name: extra
+        for name, each in FRAMEWORKS.items()
+        if (extra := objects.operator(structs.replace(bare, frameworks=(each,)))[len(base) :])
+    }
+    return {
+        "objects": base,
+        "rules": rules,
+        "extras": extras,
+        "monitors": monitoring.monitors(bare),
+    }
 
 
 if __name__ == "__main__":

@@ -212,7 +212,8 @@ def test_render_prints_the_job_s_objects():
 
 def test_manifests_prints_a_crd_for_each_kind():
     items = json.loads(drawbar("manifests", "--crds", "-o", "json").stdout)["items"]
-    assert [item["spec"]["names"]["kind"] for item in items] == list(KINDS)
+    names = [each.name for kind in KINDS.values() for each in (kind, *kind.runtime_kinds)]
+    assert [item["spec"]["names"]["kind"] for item in items] == names
 
 
 def test_loading_one_job_completes_its_name(file, tmp_path):

@@ -18,7 +18,7 @@ from drawbar.plan.actions import Create, DeleteJob
 from drawbar.plan.explaining import ALLOWANCE_SECONDS
 from drawbar.plan.ledger import Ledger
 from drawbar.plan.lifecycle import plan
-from tests.simulation.jobs import SITE, random_job
+from tests.simulation.jobs import SITE, random_job, random_runtime
 from tests.support.world import PEER_LOST, World
 
 REFUSALS = [
@@ -34,6 +34,8 @@ class History(World):
         kinds = sorted(FRAMEWORKS)
         super().__init__(random_job(self.rng, kinds[seed % len(kinds)]), SITE)
         self.log = []
+        if self.job.runtime_ref:
+            self.runtime_changes()
         self.is_disturbed = False  # by anything that may start a replica again for free
         self.starts = Counter()
         self.finished_work = set()
@@ -85,7 +87,9 @@ class History(World):
         for (kind, name), view in self.seen.items():
             (pods if kind == "Pod" else children.setdefault(kind, {}))[name] = view
         job = structs.replace(self.seen_job, status=self.held or self.status)
-        observed = Observed(pods=pods, children=children, refusals=tuple(self.refusals))
+        observed = Observed(
+            pods=pods, children=children, refusals=tuple(self.refusals), **self.facts
+        )
         planned = plan(job, observed, self.now, self.site)
         if planned.status == self.status or not planned.urgent:
             self.held = planned.status
@@ -128,10 +132,13 @@ class History(World):
             assert not status.holds("Failed")
             assert status.attempt == before.attempt
         assert status.conditions[-1].status == "True"
+        if before.memory and before.memory.runtime:
+            assert status.memory.runtime == before.memory.runtime
         assert status.is_finished == (status.completion_time is not None)
         assert status.attempt >= (before.attempt or 0)
         assert limit is None or status.retries <= limit
         super().store(status)
+        assert self.status == status
         framework = framework_of(self.job)
         self.finished_work = {
             framework.pod_name(self.job, replica)
@@ -160,10 +167,20 @@ class History(World):
             assert metadata["name"] not in self.finished_work
             # Only a worker that lost its pod with a broken gate is owed one after success.
             assert not self.status.memory.decided_time or self.status.memory.ungated
+            self.check_its_turn(metadata["name"])
             self.starts[metadata["name"]] += 1
             limit = self.job.policy.backoff_limit
             assert self.is_disturbed or limit is None or self.starts[metadata["name"]] <= limit + 1
         return True
+
+    def check_its_turn(self, pod):
+        framework, done = framework_of(self.job), self.finished_work
+        (role,) = (r.role for r in self.job.replicas() if framework.pod_name(self.job, r) == pod)
+        for other, state in framework.rules(self.job).after.get(role, {}).items():
+            for name in (framework.pod_name(self.job, r) for r in self.job.members(other)):
+                phase = self.objects.get(("Pod", name), {}).get("status", {}).get("phase")
+                has_ended = name in done or phase == "Succeeded"
+                assert has_ended or self.is_disturbed or (state == "Ready" and phase != "Pending")
 
     def check_that_it_runs_or_tells_why_not(self):
         status = self.status
@@ -177,6 +194,8 @@ class History(World):
         self.refuse = lambda manifest: None
         self.restart_operator()
         self.suspend(False)
+        if self.job.runtime_ref:
+            self.facts["runtime"] = random_runtime(self.rng)
         for _ in range(12):
             self.settle().finish_deletions().run()
             if self.is_deleted or self.status.is_finished:
@@ -188,6 +207,11 @@ class History(World):
                 self.now += 1
                 for name in self.live():
                     self.exit(name)
+            elif self.job.roles:  # an initializer must end before the job can run
+                apart = framework_of(self.job).rules(self.job).apart
+                for name in self.live():
+                    if name.startswith(tuple(apart)):
+                        self.exit(name)
             self.wait(61)
         assert self.status.is_finished
         self.wait(200).finish_deletions().settle()
@@ -291,6 +315,10 @@ class History(World):
             self.is_disturbed = True
             self.scale(self.rng.randint(1, 4))
 
+    def runtime_changes(self):
+        if self.job.runtime_ref:
+            self.facts["runtime"] = random_runtime(self.rng) if self.rng.random() < 0.85 else ""
+
     def operator_crashes(self):
         self.restart_operator()
 
@@ -311,6 +339,7 @@ MOVES = [
     (History.admission_changes, 1, True),
     (History.suspend_flips, 1.5, True),
     (History.workers_are_scaled, 1.5, True),
+    (History.runtime_changes, 1, True),
     (History.operator_crashes, 2, True),
 ]
 

@@ -1,8 +1,10 @@
 """Random valid jobs of every kind."""
 
 from drawbar.frameworks.registry import FRAMEWORKS, read_job
+from drawbar.jobs.runtimes import snapshot
 from drawbar.jobs.site import Site
 from tests.support.jobs import manifest, role
+from tests.support.trainjob import initialized, mpi_runtime, part, runtime, stored, trainjob
 
 SIDE_CONTAINERS = [
     {"containers": [{"name": "istio-proxy", "image": "proxy"}]},
@@ -29,6 +31,10 @@ SETTINGS = {
     "lost-node-timeout": ["1m"],
     "fence": ["true"],
 }
+JOB_SET = {
+    "successPolicy": [{"operator": "Any"}, {"targetReplicatedJobs": ["node"]}],
+    "failurePolicy": [{"maxRestarts": 1}, {"rules": [{"action": "FailJobSet"}]}],
+}
 SITE = Site(kubectl_image="drawbar:1")
 
 
@@ -36,8 +42,33 @@ def some_of(rng, choices, chance):
     return {key: rng.choice(values) for key, values in choices.items() if rng.random() < chance}
 
 
+def random_runtime(rng):
+    """As the operator sees one."""
+    job = some_of(rng, {"backoffLimit": [0, 1, 3]}, 0.6)
+    made = rng.choice(
+        [
+            runtime(part(job=job), policy=rng.choice(["torch", "jax", "xgboost", ""])),
+            initialized(job=job),
+            mpi_runtime(runLauncherAsNode=rng.random() < 0.5),
+            mpi_runtime(launcher=part("launcher", job=job)),
+            runtime(part(job=job), part("export", "", after={"node": "Complete"})),
+            runtime(part("server", ""), part(job=job, after={"server": "Ready"})),
+        ]
+    )
+    job_set = made["spec"]["template"]["spec"]
+    job_set |= some_of(rng, JOB_SET, 0.3) | job_set
+    return snapshot(made)
+
+
+def random_trainjob(rng):
+    spec = some_of(rng, {key: POLICY[key] for key in ("activeDeadlineSeconds", "suspend")}, 0.35)
+    return stored(trainjob(rng.randint(1, 3), spec=spec, settings=some_of(rng, SETTINGS, 0.15)))
+
+
 def random_job(rng, kind_name):
     kind = FRAMEWORKS[kind_name].kind
+    if kind.runtime_kinds:
+        return random_trainjob(rng)
     while True:
         usual = rng.choice(["Never", "OnFailure", "OnFailure", "Always", "ExitCode"])
         roles = {

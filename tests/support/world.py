@@ -11,11 +11,11 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import structs
 
-from drawbar.frameworks.registry import read_job
+from drawbar.frameworks.registry import framework_of, read_job
+from drawbar.jobs.editing import merged, suspension
 from drawbar.jobs.observed import Child, Observed, Refusal
 from drawbar.jobs.pods import Pod
 from drawbar.jobs.site import Site
-from drawbar.jobs.status import Status
 from drawbar.plan.actions import Create, Delete, DeleteJob, OpenGate, StopPod, Update
 from drawbar.plan.lifecycle import plan
 from tests.support.jobs import env_of
@@ -27,6 +27,10 @@ PEER_LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by
 
 def written(seconds):
     return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def json_of(value):
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 class World:
@@ -45,6 +49,7 @@ class World:
         self.events = []
         self.actions = []
         self.plan = None
+        self.written = None  # the status as the API server holds it
         self.is_deleted = False
         self._numbers = itertools.count(1)
 
@@ -66,7 +71,14 @@ class World:
     def store(self, status):
         if status.attempt != self.status.attempt:
             self.refusals.clear()
-        self.status = msgspec.json.decode(msgspec.json.encode(status), type=Status)
+        framework = framework_of(self.job)
+        self.written = json_of(framework.written_status(self.job, status))
+        self.status = framework.read_status(self.written)
+        self._take_snapshot()
+
+    def _take_snapshot(self):
+        if self.job.lacks_runtime and self.status.memory and self.status.memory.runtime:
+            self.job = framework_of(self.job).with_runtime(self.job, self.status.memory.runtime)
 
     def step(self):
         """One pass. Returns whether it changed anything."""
@@ -132,7 +144,7 @@ class World:
                 self.refusals.append(refusal)
             return False
         self.refusals = [each for each in self.refusals if (each.kind, each.name) != key]
-        self.objects[key] = stored = msgspec.json.decode(msgspec.json.encode(manifest))
+        self.objects[key] = stored = json_of(manifest)
         stored["metadata"] |= {"uid": f"uid-{next(self._numbers)}"}
         stored["metadata"]["creationTimestamp"] = written(self.now)
         stored["status"] = {"phase": "Pending", "conditions": []} if key[0] == "Pod" else {}
@@ -184,10 +196,12 @@ class World:
         change(self.manifest["spec"])
         self.job = read_job(self.manifest)
         self.refusals.clear()
+        self._take_snapshot()
         return self
 
     def suspend(self, value=True):
-        return self.edit(lambda spec: spec["runPolicy"].update(suspend=value))
+        patch = suspension(self.job.kind, is_suspended=value)["spec"]
+        return self.edit(lambda spec: spec.update(merged(spec, patch)))
 
     def scale(self, replicas, role="Worker"):
         field = self.job.kind.replica_field

@@ -6,7 +6,7 @@ image: ""
 # Secrets with which to pull it, as in a pod: [{name: my-registry}].
 imagePullSecrets: []
 
-# The kinds to install and serve. Empty means all: PyTorchJob, MXJob, TFJob, XGBoostJob, MPIJob, JAXJob, PaddleJob.
+# The kinds to install and serve. Empty means all: PyTorchJob, MXJob, TFJob, XGBoostJob, MPIJob, JAXJob, PaddleJob, TrainJob.
 kinds: []
 
 # Serve only the release's namespace, and hold no rights outside it.

@@ -58,6 +58,9 @@ def operator(
             help="That Lease, in $MY_POD_NAMESPACE or else the pod's or the context's namespace.",
         ),
     ] = "1ca428e5.training-operator.kubeflow.org",
+    leader_elect_lease_duration: Annotated[
+        str, Option(metavar="DURATION", help="How long a standby waits for a silent leader.")
+    ] = "15s",
     metrics_bind_address: Annotated[
         str, Option(metavar="ADDRESS", help="Where /metrics listens; 0 turns it off.")
     ] = ":8080",
@@ -102,6 +105,9 @@ def operator(
             help="Give each job a PodGroup: volcano, or the name of a scheduler-plugins scheduler.",
         ),
     ] = "",
+    default_runtimes: Annotated[
+        bool, Option(help="At start, create the shipped TrainJob runtimes that are missing.")
+    ] = True,
     mpi_kubectl_delivery_image: Annotated[
         str, Option(metavar="IMAGE", help="The image that gives MPI launchers their kubectl.")
     ] = "",
@@ -141,6 +147,7 @@ def operator(
             kubectl_image=mpi_kubectl_delivery_image,
         ),
         namespace=_read("namespace", parts.parse_namespace, namespace) if namespace else None,
+        ships_runtimes=default_runtimes,
         kubeconfig=kubeconfig,
         context=context,
         metrics_address=_read("metrics-bind-address", parts.parse_address, metrics_bind_address),
@@ -150,6 +157,9 @@ def operator(
         qps=qps,
         burst=max(1, int(burst)) if burst else None,
         lease=lease if leader_elect else None,
+        lease_seconds=_read(
+            "leader-elect-lease-duration", parts.parse_lease_duration, leader_elect_lease_duration
+        ),
         own_namespace=os.environ.get("MY_POD_NAMESPACE"),
     )
     level = _read("log-level", _one_of("debug", "info", "warning", "error"), log_level)

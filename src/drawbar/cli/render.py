@@ -8,10 +8,15 @@ def render(file: File, output: Output = ObjectFormat.yaml) -> None:
 
     They are those of a first attempt, under an operator with its default flags.
     """
+    from drawbar.cli.errors import stop
     from drawbar.cli.inputs import load_valid
     from drawbar.cli.printing import print_objects
+    from drawbar.jobs.runtimes import no_runtime
     from drawbar.jobs.site import Site
     from drawbar.plan.lifecycle import first_objects
 
     jobs = load_valid(file).contents.jobs
+    for found in jobs:
+        if found.job.lacks_runtime:
+            stop(no_runtime(found.job))
     print_objects((each for found in jobs for each in first_objects(found.job, Site())), output)

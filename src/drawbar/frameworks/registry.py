@@ -9,6 +9,7 @@ from drawbar.frameworks.mxnet import MXNet
 from drawbar.frameworks.paddle import Paddle
 from drawbar.frameworks.pytorch import PyTorch
 from drawbar.frameworks.tensorflow import TensorFlow
+from drawbar.frameworks.trainjob.framework import TrainJob
 from drawbar.frameworks.xgboost import XGBoost
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import Job
@@ -16,7 +17,16 @@ from drawbar.jobs.runtimes import find_runtime
 
 FRAMEWORKS: Mapping[str, Framework] = {
     framework.kind.name: framework
-    for framework in (PyTorch(), MXNet(), TensorFlow(), XGBoost(), MPI(), JAX(), Paddle())
+    for framework in (
+        PyTorch(),
+        MXNet(),
+        TensorFlow(),
+        XGBoost(),
+        MPI(),
+        JAX(),
+        Paddle(),
+        TrainJob(),
+    )
 }
 
 

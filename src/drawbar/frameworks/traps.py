@@ -3,11 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 
+from msgspec import structs
+
 from drawbar.frameworks import mpi
 from drawbar.frameworks.base import Peers
 from drawbar.frameworks.registry import framework_of
+from drawbar.frameworks.trainjob.setup import setup_of
 from drawbar.jobs.model import Job, Problem, Replica, Role
 from drawbar.jobs.resources import gpu_count, pod_amounts
+from drawbar.jobs.runtimes import no_runtime
 from drawbar.jobs.site import Site
 from drawbar.jobs.text import counted
 from drawbar.jobs.traps import trainer_path
@@ -16,6 +20,7 @@ _TORCHRUN = re.compile(r"\btorchrun\b|torch\.distributed\.(?:run|launch)\b")
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?")
 _PLAIN_PYTHON = re.compile(r"(?:^|[\s/])python[0-9.]* (?:-u )?[^\s-]\S*\.py\b")
 _MPI_PROCESSES = re.compile(r"\bmpi(?:run|exec)\b(?:(?!python).)*?\s(--?np?)[ =]([0-9]{1,9})\b")
+_SDK_DEVICE = re.compile(r"cpu|nvidia\.com/(gpu|mig-.*)|google\.com/tpu|huawei\.com/Ascend910")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -181,8 +186,34 @@ def _mpi_slots(job: Job, launcher: Role) -> Iterator[Problem]:
         )
 
 
+def _trainjob(job: Job) -> Iterator[Problem]:
+    if job.lacks_runtime:
+        yield Problem("spec.runtimeRef.name", f"{no_runtime(job)} to have the whole job checked")
+        return
+    setup = setup_of(job)
+    role = job.role(setup.trainer)
+    if setup.policy == "torch":
+        training = structs.replace(job, roles=(role,))
+        processes = job.options["spec"].get("trainer", {}).get("numProcPerNode", "")
+        yield from _launcher_traps(training, role, str(processes))
+        is_told = any(entry["name"] == "RANK" for entry in role.trainer.get("env", ()))
+        if role.replicas > 1 and _runs_without_launcher(role) and not is_told:
+            yield Problem(
+                f"{trainer_path(role)}.command",
+                "runs plain python, and a TrainJob sets only the PET_ variables that torchrun "
+                "reads; start it with torchrun",
+            )
+    limits = role.trainer.get("resources", {}).get("limits", {})
+    if limits and not any(map(_SDK_DEVICE.fullmatch, limits)):
+        yield Problem(
+            f"{trainer_path(role)}.resources.limits",
+            "has no cpu or accelerator, so Kubeflow's Python SDK cannot read the job; add cpu",
+        )
+
+
 _BY_KIND: Mapping[str, Callable[[Job], Iterator[Problem]]] = {
     "PyTorchJob": _pytorch,
     "MXJob": _mxnet,
     "MPIJob": _mpi,
+    "TrainJob": _trainjob,
 }

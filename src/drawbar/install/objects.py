@@ -28,4 +28,5 @@ def operator(install: Install) -> list[Manifest]:
         workload.deployment(install),
         workload.disruption_budget(install),
         *(monitoring.monitors(install) if install.is_monitored else ()),
+        *rbac.runtime_readers(install),
     ]

@@ -31,6 +31,13 @@ _FOR_COMPANION = {
 }
 
 
+# These are never watched. A claim is read only to tell whose it is, and a Secret not at all.
+_FOR_FIXTURE = {
+    "PersistentVolumeClaim": _rule("", "persistentvolumeclaims", "get", "create"),
+    "Secret": _rule("", "secrets", "create"),
+}
+
+
 def operator_rules(install: Install) -> list[Manifest]:
     rules = [
         _rule("", "pods", *_OWN),
@@ -44,6 +51,7 @@ def operator_rules(install: Install) -> list[Manifest]:
     ]
     for framework in install.frameworks:
         rules += _to_serve(framework)
+        rules += _to_run_runtimes(framework.kind, is_namespaced=install.is_namespaced)
     if install.gang_scheduler:
         is_volcano = install.gang_scheduler.lower() == "volcano"
         group = "scheduling.volcano.sh" if is_volcano else "scheduling.x-k8s.io"
@@ -61,14 +69,36 @@ def _to_serve(framework: Framework) -> Iterator[Manifest]:
     yield _rule(kind.group, f"{kind.plural}/finalizers", "update")
     for companion in framework.companion_kinds:
         yield from _FOR_COMPANION[companion]
+    yield from (_FOR_FIXTURE[fixture] for fixture in framework.fixture_kinds)
+
+
+def _to_run_runtimes(kind: Kind, *, is_namespaced: bool) -> Iterator[Manifest]:
+    """The shipped runtimes are made in the widest scope that the operator serves."""
+    for each in kind.runtime_kinds:
+        if each.namespaced == is_namespaced:
+            yield _rule(kind.group, each.plural, *_READ, "create")
+        elif each.namespaced:
+            yield _rule(kind.group, each.plural, *_READ)
 
 
 def operator_access(install: Install) -> Iterator[Manifest]:
     role = _role(install, f"{NAME}-operator", operator_rules(install))
-    name, place = role["metadata"]["name"], role["metadata"].get("namespace")
     yield head("v1", "ServiceAccount", NAME, install.namespace)
     yield role
-    yield {
+    yield _binding(install, role)
+
+
+def lease_access(install: Install) -> Iterator[Manifest]:
+    """Always a Role, so that no other namespace's Leases, such as the nodes', are in reach."""
+    rules = [_rule("coordination.k8s.io", "leases", *_READ, "create", "update")]
+    role = {**head(f"{_RBAC}/v1", "Role", f"{NAME}-leader", install.namespace), "rules": rules}
+    yield role
+    yield _binding(install, role)
+
+
+def _binding(install: Install, role: Manifest) -> Manifest:
+    name, place = role["metadata"]["name"], role["metadata"].get("namespace")
+    return {
         **head(f"{_RBAC}/v1", f"{role['kind']}Binding", name, place),
         "roleRef": {"apiGroup": _RBAC, "kind": role["kind"], "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": install.namespace}],
@@ -89,9 +119,22 @@ def user_roles(install: Install) -> Iterator[Manifest]:
         yield role
 
 
+def runtime_readers(install: Install) -> Iterator[Manifest]:
+    """The SDK lists the cluster's runtimes, which no role bound in a namespace can allow."""
+    for kind in (each.kind for each in install.frameworks if not install.is_namespaced):
+        shared = [each.plural for each in kind.runtime_kinds if not each.namespaced]
+        if rules := [_rule(kind.group, plural, *_READ) for plural in shared]:
+            role = _role(install, f"{NAME}-{kind.singular}-runtimes", rules)
+            everyone = {"apiGroup": _RBAC, "kind": "Group", "name": "system:authenticated"}
+            yield role
+            yield {**_binding(install, role), "subjects": [everyone]}
+
+
 def _to_use(kind: Kind, *, may_write: bool) -> Iterator[Manifest]:
     yield _rule(kind.group, kind.plural, *(_EDIT if may_write else _READ))
     yield _rule(kind.group, f"{kind.plural}/status", "get")
+    for runtime in (each for each in kind.runtime_kinds if each.namespaced):
+        yield _rule(kind.group, runtime.plural, *(_EDIT if may_write else _READ))
     if kind.scalable:
         verbs = ("get", "update", "patch") if may_write else ("get",)
         yield _rule(kind.group, f"{kind.plural}/scale", *verbs)

@@ -55,7 +55,8 @@ class Kind(Struct, frozen=True, eq=False, kw_only=True):
     runtime_kinds: tuple[RuntimeKind, ...] = ()
     wording: Mapping[str, str] = {}  # its words for the fields that remedies name
     category: str = ""  # tells Drawbar's CRD from another project's of the same name and version
-    rival_config_map: str = ""  # is there while that project's controller is installed
+    rival_config_maps: tuple[str, ...] = ()  # `namespace/name`: that project is installed
+    trainer_field: str = ""  # of `spec`: it holds the image, command and env that a job chooses
 
     @property
     def singular(self) -> str:

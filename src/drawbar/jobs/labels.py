@@ -13,3 +13,7 @@ LEAD_ADDRESS = "drawbar/lead-address"
 DIGEST = "drawbar/digest"  # of the manifest that a child was last made from
 
 GATE_CONTAINER = "drawbar-gate"
+
+SSH_SECRET = "kubernetes.io/ssh-auth"  # the type of a Secret to which a back end adds a key pair
+SSH_PRIVATE_KEY = "ssh-privatekey"
+SSH_PUBLIC_KEY = "ssh-publickey"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from drawbar.jobs.kind import Manifest
-from drawbar.jobs.model import RuntimeRef
+from drawbar.jobs.model import Job, RuntimeRef
 
 
 def snapshot(runtime: Manifest) -> str:
@@ -19,3 +19,7 @@ def find_runtime(wanted: RuntimeRef, objects: Iterable[Manifest]) -> str:
         if isinstance(metadata, dict) and (each.get("kind"), metadata.get("name")) == wanted:
             return snapshot(each)
     return ""
+
+
+def no_runtime(job: Job) -> str:
+    return f"the {job.runtime_ref} is not in the file, and is not one that is shipped; add it there"

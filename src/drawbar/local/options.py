@@ -5,14 +5,14 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from drawbar.frameworks.registry import framework_of
+from drawbar.frameworks.registry import framework_of, with_runtime_from
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import Job, Role
+from drawbar.jobs.runtimes import no_runtime
 from drawbar.jobs.text import listed
 from drawbar.local.errors import Unrunnable
 
 MAX_REPLICAS = 128
-_WORKER = "Worker"
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -29,8 +29,14 @@ class Options(Struct, frozen=True, kw_only=True):
 
 def adapt(job: Job, options: Options) -> Job:
     """Apply the flags, and drop what only a queue or a cluster's housekeeping would act on."""
-    if options.workers is not None and not job.count(_WORKER):
-        raise Unrunnable(f"--workers: {job.name} has no {_WORKER} role; leave the flag out")
+    job = with_runtime_from(job, options.objects)
+    if job.lacks_runtime:
+        raise Unrunnable(f"{no_runtime(job)}, or supply it with --with FILE")
+    for problem in job.problems:
+        raise Unrunnable(str(problem))
+    framework, worker = framework_of(job), job.kind.worker_role
+    if options.workers is not None and not job.count(worker):
+        raise Unrunnable(f"--workers: {job.name} has no {worker} role; leave the flag out")
     others = sorted(
         {
             container["name"]
@@ -44,7 +50,8 @@ def adapt(job: Job, options: Options) -> Job:
         if name not in others:
             choices = f"choose from {listed(others, 10)}" if others else "this job has none"
             raise Unrunnable(f"--skip: {name!r} is not an init container or a sidecar; {choices}")
-    roles = (_adapt(role, options, is_idle=role.name in job.kind.idle_roles) for role in job.roles)
+    idle = {*job.kind.idle_roles, *framework.rules(job).apart}
+    roles = (_adapt(role, options, worker, is_idle=role.name in idle) for role in job.roles)
     job = structs.replace(
         job,
         roles=tuple(role for role in roles if role.replicas),
@@ -52,7 +59,7 @@ def adapt(job: Job, options: Options) -> Job:
             job.policy, suspend=False, managed_elsewhere=False, ttl_seconds=None
         ),
     )
-    if not job.size:
+    if not job.size or not job.count(framework.rules(job).lead.role):
         raise Unrunnable("--workers: 0 leaves nothing to run; give 1 or more")
     if job.size > MAX_REPLICAS:
         raise Unrunnable(
@@ -61,21 +68,21 @@ def adapt(job: Job, options: Options) -> Job:
         )
     if options.workers is not None:
         _check_size(job, options.workers)
-    return job
+    return framework.on_one_machine(job)
 
 
 def _check_size(job: Job, workers: int) -> None:
     framework = framework_of(job)
     for problem in (*framework.name_problems(job), *framework.problems(job)):
         raise Unrunnable(f"--workers: with {workers}, {problem}")
-    if workers < (fewest := framework.rules(job).minimum.get(_WORKER, 0)):
+    if workers < (fewest := framework.rules(job).minimum.get(job.kind.worker_role, 0)):
         raise Unrunnable(
             f"--workers: got {workers}, but this elastic job would wait for {fewest}; "
             "give that many, or lower minReplicas in the manifest"
         )
 
 
-def _adapt(role: Role, options: Options, *, is_idle: bool) -> Role:
+def _adapt(role: Role, options: Options, worker: str, *, is_idle: bool) -> Role:
     spec = dict(role.pod_spec)
     spec.pop("schedulingGates", None)
     for field in ("initContainers", "containers"):
@@ -91,7 +98,7 @@ def _adapt(role: Role, options: Options, *, is_idle: bool) -> Role:
             {**c, "command": command, "args": []} if c is role.trainer else c
             for c in spec["containers"]
         ]
-    resized = role.name == _WORKER and options.workers is not None
+    resized = role.name == worker and options.workers is not None
     return structs.replace(
         role,
         template={**role.template, "spec": spec},

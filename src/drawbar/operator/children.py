@@ -74,7 +74,8 @@ class Children:
 
     def uid(self, key: JobKey, kind: str, name: str) -> str | None:
         """The UID of the job's child of this name, if it has one."""
-        child: Pod | Child | None = self.caches[kind].get(key[0], name)
+        cache = self.caches.get(kind)
+        child: Pod | Child | None = cache.get(key[0], name) if cache else None
         return child.metadata.uid if child and _owner(child) == key else None
 
     def _named(self, kind: str, key: JobKey) -> dict[str, Any]:

@@ -11,20 +11,25 @@ import time
 
 from msgspec import Struct, structs
 
+from drawbar.findings.reasons import Reason
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import Namespace, Observed
 from drawbar.kube.client import Client
 from drawbar.kube.errors import Conflict, KubeError, NotFound
 from drawbar.kube.queue import WorkQueue
 from drawbar.operator.events import Events, PodTally
+from drawbar.operator.gauges import Gauges
+from drawbar.operator.health import Liveness
 from drawbar.operator.inquiries import EventInquiry, OutputInquiry, Reader
 from drawbar.operator.metrics import Metrics
 from drawbar.operator.options import Options
+from drawbar.operator.rivals import RECHECK_SECONDS
 from drawbar.operator.statuses import StatusKeeper
 from drawbar.operator.steps import Room, Steps
 from drawbar.operator.stored import Edition, JobKey, StoredJob, about, describe, key_of
 from drawbar.operator.watches import Watches
 from drawbar.operator.writes import Writer
+from drawbar.plan.actions import Plan
 from drawbar.plan.lifecycle import plan, report_fault
 
 _WORKERS = 128
@@ -68,7 +73,17 @@ class Controller:
         self._events = Events(client)
         self._reader = Reader(client)
         self._room = Room()
-        self._is_serving = False
+        self._is_watching = self._is_serving = False
+        self.liveness = Liveness()
+        metrics.registry.register(
+            Gauges(
+                lambda: [each.job for each in self._jobs.all()], self._watches.caches, self.queue
+            )
+        )
+
+    def why_wedged(self) -> str | None:
+        caches = self._watches.caches if self._is_watching else ()
+        return self.liveness.why_wedged(caches, self.queue)
 
     def why_not_ready(self) -> str | None:
         if error := self._watches.pods.error:
@@ -78,9 +93,12 @@ class Controller:
     async def run(self) -> None:
         """Serve until cancelled. Passes in hand then end, and what is held is written."""
         work = [self._events.run(), *(cache.run() for cache in self._watches.caches)]
+        work.append(self._watches.runtimes.ship())
         background = [asyncio.create_task(each) for each in work]
         serving = asyncio.create_task(self._serve())
         try:
+            await asyncio.sleep(0)  # the watches start their clocks
+            self._is_watching = True
             ended, _ = await asyncio.wait([serving, *background], return_when="FIRST_COMPLETED")
             ended.pop().result()  # none ends but by crashing, which must end the operator
         finally:
@@ -164,6 +182,10 @@ class Controller:
             desk = self._desks[key] = self._new_desk()
         began, result = time.monotonic(), "error"
         try:
+            if await self._watches.rivals.why_not_ours(stored.job.kind):
+                result = "requeue"
+                self.queue.add_after(key, RECHECK_SECONDS)
+                return
             if stored.fault:
                 await self._report(key, desk, stored.fault)
                 return
@@ -208,6 +230,9 @@ class Controller:
         rest = min((time.process_time() - began) * _REST_FACTOR, _LONGEST_REST_SECONDS)
         desk.rested = time.monotonic() + rest
 
+        if await self._finds_vanished_pods(job, observed, planned):
+            self.queue.add(key_of(job))
+            return
         await desk.status.record(stored, planned)
         job = structs.replace(job, status=planned.status)
         for event in desk.tally.take(planned.actions):
@@ -231,9 +256,22 @@ class Controller:
             # The floor keeps a time that is already past from making the operator spin.
             self.queue.add_after(key, max(min(due) - time.time(), 0.02))
 
+    async def _finds_vanished_pods(self, job: Job, observed: Observed, planned: Plan) -> bool:
+        """To a watch, a pod that has lost our label looks deleted. Ask before anyone pays."""
+        found = [
+            await self._writer.recover_pod(job, failure.pod)
+            for failure in planned.status.failures
+            if failure.reason == Reason.PodDeleted.name
+            and failure.pod not in observed.pods
+            and failure not in job.status.failures
+        ]
+        return any(found)
+
     def _observe(self, job: Job, desk: _Desk, namespace: Namespace) -> Observed:
+        watched = self._watches.observe(job, namespace)
         return structs.replace(
-            self._watches.observe(job, namespace),
+            watched,
+            children={**watched.children, **desk.steps.fixtures},
             refusals=desk.steps.refusals(job),
             pod_events=desk.pod_events.answers,
             output=desk.output.answer,

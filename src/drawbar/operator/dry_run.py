@@ -15,6 +15,7 @@ from drawbar.jobs.text import counted, listed
 from drawbar.kube.cache import State
 from drawbar.kube.client import Client
 from drawbar.kube.errors import Forbidden, NotFound, WriteRefused
+from drawbar.operator.fixtures import FIXTURES
 from drawbar.operator.options import CannotStart, Options
 from drawbar.operator.steps import target_of
 from drawbar.operator.stored import StoredJob, describe
@@ -58,6 +59,10 @@ async def dry_run(client: Client, options: Options) -> list[str]:
     totals: Counter[tuple[str, str]] = Counter()
     jobs = sorted(watches.jobs.all(), key=lambda s: (s.job.namespace, s.job.name, s.job.kind.name))
     for stored in jobs:
+        if why := await watches.rivals.why_not_ours(stored.job.kind):
+            job = stored.job
+            lines.append(f"{job.kind.name} {job.namespace}/{job.name}: left alone, as {why}")
+            continue
         planned = await _plan(watches, stored, options.site)
         changes = await _changes(client, watches, stored.job, planned.actions)
         lines += _account(stored.job, planned.status, changes)
@@ -65,7 +70,7 @@ async def dry_run(client: Client, options: Options) -> list[str]:
             totals[verb, "job" if kind == stored.job.kind.name else kind] += len(names)
     absent = [name for name, cache in watches.jobs.caches.items() if not cache.synced]
     if absent:
-        lines.append(f"Not served by this cluster as kubeflow.org/v1: {', '.join(absent)}.")
+        lines.append(f"Not served by this cluster: {', '.join(absent)}.")
     gone = totals["delete", "Pod"] + totals["stop", "Pod"]
     return [
         *lines,
@@ -94,7 +99,7 @@ async def _changes(client: Client, watches: Watches, job: Job, actions: list[Act
     changes: Changes = defaultdict(list)
     for action in actions:
         verb, (_, kind, name) = _VERBS[type(action)], target_of(job, action)
-        if isinstance(action, Create) and kind not in ("Pod", "Service"):
+        if isinstance(action, Create) and kind not in ("Pod", "Service", *FIXTURES):
             # Kubeflow does not label these, so they are found only on trying to make them.
             resource = watches.children.caches[kind].resource
             try:

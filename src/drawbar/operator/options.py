@@ -1,5 +1,6 @@
 """What the operator was told on its command line, checked and typed."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from msgspec import Struct
 
 from drawbar.frameworks.base import Framework
 from drawbar.frameworks.registry import FRAMEWORKS
+from drawbar.jobs.settings import parse_duration
 from drawbar.jobs.site import Site
 
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):([0-9]{1,5})")
@@ -28,6 +30,7 @@ class Options(Struct, frozen=True, kw_only=True):
     frameworks: tuple[Framework, ...]
     site: Site = Site()
     namespace: str | None = None  # None for all
+    ships_runtimes: bool = True
     kubeconfig: str | None = None
     context: str | None = None
     metrics_address: Address | None = None
@@ -36,6 +39,7 @@ class Options(Struct, frozen=True, kw_only=True):
     burst: int | None = None
     lease: str | None = None  # the name of the Lease that a leader holds; None for no election
     own_namespace: str | None = None  # where that Lease is kept
+    lease_seconds: int = 15
 
 
 def parse_address(text: str) -> Address | None:
@@ -60,6 +64,13 @@ def parse_lease(text: str) -> str:
     if not _LEASE.fullmatch(text):
         raise ValueError(f"got {text!r}; write a name of lower-case letters, digits, '-' and '.'")
     return text
+
+
+def parse_lease_duration(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if 3 <= (seconds := parse_duration(text)) <= 3600:
+            return round(seconds)
+    raise ValueError(f"got {text!r}; write a duration from 3s to 1h, such as 15s")
 
 
 def choose_frameworks(names: Sequence[str]) -> tuple[Framework, ...]:

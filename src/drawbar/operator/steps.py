@@ -18,9 +18,11 @@ from weakref import WeakValueDictionary
 from msgspec import Struct
 
 from drawbar.jobs.model import Job
-from drawbar.jobs.observed import Refusal
+from drawbar.jobs.observed import Child, Refusal
+from drawbar.jobs.pods import Metadata
 from drawbar.kube import errors
 from drawbar.operator.children import Children
+from drawbar.operator.fixtures import FIXTURES
 from drawbar.operator.stored import Wake, about, key_of
 from drawbar.operator.writes import Writer
 from drawbar.plan.actions import Action, Create, Delete, DeleteJob, OpenGate, StopPod, Update
@@ -89,11 +91,13 @@ class Steps:
         self._tries: dict[Target, _Try] = {}
         self._in_flight: set[Target] = set()
         self._lanes: set[asyncio.Task[None]] = set()
+        self.fixtures: dict[str, dict[str, Child]] = {}  # known to be there, by kind and name
         self.has_sent = False  # whether the latest `carry_out` sent anything
         self.retry_time: float | None = None  # when some of what it held back is due
 
     def forget_tries(self) -> None:
         self._tries.clear()
+        self.fixtures = {}
 
     def cancel(self) -> None:
         for lane in self._lanes:
@@ -212,6 +216,8 @@ class Steps:
             return False
         finally:
             self._in_flight.discard(target)
+        if target.kind in FIXTURES:
+            self.fixtures.setdefault(target.kind, {})[target.name] = Child(Metadata(target.name))
         if last and last.refusal and target.verb == "create":
             # It was tried on behalf of the others, whose refusals are now old news.
             self._tries = {t: each for t, each in self._tries.items() if t.verb != "create"}

@@ -9,10 +9,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from drawbar.frameworks.registry import read_job
+from drawbar.frameworks.registry import FRAMEWORKS, read_job
 from drawbar.jobs.kind import Kind
 from drawbar.jobs.model import Job
-from drawbar.jobs.parse import parse_status
 from drawbar.jobs.status import QuotaWait
 from drawbar.kube.cache import Cache
 from drawbar.kube.client import Client
@@ -121,6 +120,11 @@ class StoredJobs:
         for key in self._jobs:
             self._wake(key)
 
+    def wake_lacking_runtime(self) -> None:
+        for key, stored in self._jobs.items():
+            if stored.job.lacks_runtime and not stored.job.status.is_finished:
+                self._wake(key)
+
     def wake_namespace(self, namespace: str) -> None:
         for key in self._jobs:
             if key[0] == namespace:
@@ -131,8 +135,10 @@ class StoredJobs:
         metadata = outline.metadata
         edition = Edition(*(getattr(metadata, name) for name in Edition.__struct_fields__))
         known = self._jobs.get((metadata.namespace, metadata.uid))
-        if known and known.edition == edition:
-            job = structs.replace(known.job, status=parse_status(outline.status))
+        status = FRAMEWORKS[kind.name].read_status(outline.status)
+        runtime = status.memory.runtime if status.memory else ""
+        if known and (known.edition, known.job.runtime) == (edition, runtime):
+            job = structs.replace(known.job, status=status)
             return structs.replace(known, job=job, version=metadata.resource_version)
         try:
             return StoredJob(
@@ -145,7 +151,7 @@ class StoredJobs:
                 namespace=metadata.namespace,
                 uid=metadata.uid,
                 deleting=metadata.deletion_timestamp is not None,
-                status=parse_status(outline.status),
+                status=status,
             )
             log.exception("cannot read the job", extra=about(job))
             return StoredJob(job, metadata.resource_version, edition, describe(error))

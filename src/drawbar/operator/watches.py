@@ -20,6 +20,8 @@ from drawbar.kube.resources import PRIORITY_CLASSES
 from drawbar.operator.children import Children, no_pod_groups
 from drawbar.operator.namespaces import Namespaces
 from drawbar.operator.options import Options
+from drawbar.operator.rivals import Rivals
+from drawbar.operator.runtimes import Runtimes
 from drawbar.operator.stored import StoredJobs, Wake, key_of
 
 _SETTLE_SECONDS = 15.0
@@ -61,11 +63,14 @@ class Watches:
         self.jobs = StoredJobs(client, kinds, options.namespace, wake=wake, on_gone=on_gone)
         self.children = Children(client, options, wake)
         self.namespaces = Namespaces(client, options.namespace, self.jobs)
+        self.rivals = Rivals(client)
+        self.runtimes = Runtimes(client, options, self.jobs, self.rivals)
         self.pods = self.children.caches["Pod"]
         self.caches: list[Cache[Any]] = [
             *self.jobs.caches.values(),
             *self.children.caches.values(),
             *self.namespaces.caches,
+            *self.runtimes.caches.values(),
         ]
         self._priorities: dict[str, int] = {}
         self._classes: Cache[_PriorityClass] = Cache(
@@ -91,6 +96,7 @@ class Watches:
             log.warning("no job can start: %s", no_pod_groups(groups.resource))
 
     def observe(self, job: Job, namespace: Namespace) -> Observed:
+        runtime, runtime_fault = self.runtimes.of(job)
         return Observed(
             pods=self.children.pods(key_of(job)),
             children=self.children.others(key_of(job)),
@@ -98,6 +104,8 @@ class Watches:
             quotas=self.namespaces.quotas(job.namespace),
             quota_queue=self.jobs.quota_queue(job),
             priorities=self._priorities,
+            runtime=runtime,
+            runtime_fault=runtime_fault,
         )
 
     def _class_changed(self, *_: object) -> None:

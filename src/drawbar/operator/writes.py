@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from drawbar.frameworks.registry import framework_of
 from drawbar.jobs import labels
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import Job
@@ -12,8 +13,17 @@ from drawbar.jobs.observed import NAME_TAKEN, Child
 from drawbar.jobs.status import Status
 from drawbar.kube.cache import Cache, State
 from drawbar.kube.client import Client
-from drawbar.kube.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound
+from drawbar.kube.errors import (
+    AlreadyExists,
+    ApiError,
+    BadRequest,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+)
 from drawbar.operator.children import Children, no_pod_groups
+from drawbar.operator.fixtures import FIXTURES, create_fixture
 from drawbar.operator.stored import StoredJob, StoredJobs
 from drawbar.plan.actions import Action, Create, Delete, DeleteJob, OpenGate, StopPod, Update
 
@@ -42,7 +52,11 @@ class Writer:
         job, cache = stored.job, self._jobs[stored.job.kind.name]
         patch: list[Manifest] = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": stored.version},
-            {"op": "add", "path": "/status", "value": status},
+            {
+                "op": "add",
+                "path": "/status",
+                "value": framework_of(job).written_status(job, status),
+            },
         ]
         cache.remember(
             await self._client.patch(
@@ -54,6 +68,8 @@ class Writer:
         """Whether we made the change. If not, it was made already or its object is gone."""
         pods = self._children["Pod"]
         match action:
+            case Create(manifest) if manifest["kind"] in FIXTURES:
+                return await create_fixture(self._client, job, manifest)
             case Create(manifest):
                 return await self._create(job, manifest)
             case Update(manifest, uid):
@@ -70,6 +86,24 @@ class Writer:
                 return await self._delete(self._children[kind], job, name, uid, force)
             case DeleteJob():
                 return await self._delete(self._jobs[job.kind.name], job, job.name, job.uid, False)
+
+    async def recover_pod(self, job: Job, name: str) -> bool:
+        """Whether the job has this pod after all, which is then back in the cache."""
+        cache = self._children["Pod"]
+        try:
+            body = await self._client.get(cache.resource, job.namespace, name)
+            if msgspec.json.decode(body, type=Child).metadata.controller_uid != job.uid:
+                return False
+            if not _is_watched(body):
+                body = await self._bring_into_view(cache, job, {"kind": "Pod"}, body)
+        except (NotFound, Forbidden, Invalid, BadRequest):
+            return False
+        except ApiError as error:
+            if error.reason == LABEL_REMOVED:
+                return False  # a pod that cannot be followed is as good as gone
+            raise
+        cache.remember(body)
+        return cache.get(job.namespace, name) is not None
 
     async def _create(self, job: Job, manifest: Manifest) -> bool:
         kind, name = manifest["kind"], manifest["metadata"]["name"]

@@ -7,6 +7,7 @@ allKinds:
 - MPIJob
 - JAXJob
 - PaddleJob
+- TrainJob
 kinds:
   pytorchjob:
     name: PyTorchJob
@@ -36,6 +37,12 @@ kinds:
     name: PaddleJob
     crds:
     - paddlejobs.json
+  trainjob:
+    name: TrainJob
+    crds:
+    - trainjobs.json
+    - clustertrainingruntimes.json
+    - trainingruntimes.json
 fixedFlags:
 - --namespace
 - --enable-scheme
@@ -1006,6 +1013,159 @@ clusterWide:
         - paddlejobs/scale
         verbs:
         - get
+    TrainJob:
+      drawbar-operator:
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/finalizers
+        verbs:
+        - update
+      - apiGroups:
+        - ""
+        resources:
+        - configmaps
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      - apiGroups:
+        - ""
+        resources:
+        - secrets
+        verbs:
+        - create
+      - apiGroups:
+        - ""
+        resources:
+        - persistentvolumeclaims
+        verbs:
+        - get
+        - create
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - clustertrainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
+      drawbar-admin:
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      drawbar-edit:
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      drawbar-view:
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
     volcano:
       drawbar-operator:
       - apiGroups:
@@ -1048,6 +1208,37 @@ clusterWide:
         - get
         - list
         - watch
+  extras:
+    TrainJob:
+    - apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRole
+      metadata:
+        name: drawbar-trainjob-runtimes
+        labels:
+          app.kubernetes.io/name: drawbar
+      rules:
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - clustertrainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
+    - apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRoleBinding
+      metadata:
+        name: drawbar-trainjob-runtimes
+        labels:
+          app.kubernetes.io/name: drawbar
+      roleRef:
+        apiGroup: rbac.authorization.k8s.io
+        kind: ClusterRole
+        name: drawbar-trainjob-runtimes
+      subjects:
+      - apiGroup: rbac.authorization.k8s.io
+        kind: Group
+        name: system:authenticated
   monitors:
   - apiVersion: monitoring.coreos.com/v1
     kind: ServiceMonitor
@@ -2082,6 +2273,151 @@ namespaced:
         - paddlejobs/scale
         verbs:
         - get
+    TrainJob:
+      drawbar-operator:
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - delete
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/status
+        verbs:
+        - patch
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/finalizers
+        verbs:
+        - update
+      - apiGroups:
+        - ""
+        resources:
+        - configmaps
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+      - apiGroups:
+        - ""
+        resources:
+        - secrets
+        verbs:
+        - create
+      - apiGroups:
+        - ""
+        resources:
+        - persistentvolumeclaims
+        verbs:
+        - get
+        - create
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+      drawbar-admin:
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      drawbar-edit:
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+      drawbar-view:
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs
+        verbs:
+        - get
+        - list
+        - watch
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainjobs/status
+        verbs:
+        - get
+      - apiGroups:
+        - trainer.kubeflow.org
+        resources:
+        - trainingruntimes
+        verbs:
+        - get
+        - list
+        - watch
     volcano:
       drawbar-operator:
       - apiGroups:
@@ -2108,6 +2444,7 @@ namespaced:
         - create
         - patch
         - delete
+  extras: {}
   monitors:
   - apiVersion: monitoring.coreos.com/v1
     kind: ServiceMonitor

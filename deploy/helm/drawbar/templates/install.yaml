@@ -68,6 +68,13 @@ that the two install the same objects. Read the result with `helm template`.
 {{ toYaml $object }}
 {{- end }}
 
+{{- range $choices }}
+  {{- range get $scope.extras . | default list }}
+---
+{{ toYaml . }}
+  {{- end }}
+{{- end }}
+
 {{- if .Values.monitoring.enabled }}
   {{- range $scope.monitors }}
     {{- $_ := merge .metadata.labels ($.Values.monitoring.labels | default dict) }}

@@ -9,3 +9,6 @@ resources:
 - mpijobs.json
 - jaxjobs.json
 - paddlejobs.json
+- trainjobs.json
+- clustertrainingruntimes.json
+- trainingruntimes.json

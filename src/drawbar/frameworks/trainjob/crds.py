@@ -1,0 +1,91 @@
+"""The three CRDs. Their rules do what upstream's webhook does, as far as one object can tell."""
+
+import json
+
+from drawbar.frameworks.trainjob import api, statuses
+from drawbar.jobs.crds import COLUMNS, definition
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.parse import DNS_1035_LABEL, SERVICE_NAME_RULE
+from drawbar.jobs.schema import STRING, record
+
+_RULES = "x-kubernetes-validations"
+_IMMUTABLE = ("runtimeRef", "trainer", "initializer", "activeDeadlineSeconds", "managedBy")
+_MAX_PATCHES = 16
+
+
+def definitions() -> list[Manifest]:
+    runtimes = (
+        definition(api.KIND, [_version(_runtime(), "The roles and policies of TrainJobs.")], each)
+        for each in api.KIND.runtime_kinds
+    )
+    return [definition(api.KIND, [_job_version()]), *runtimes]
+
+
+def _own_copy(schema: Manifest) -> Manifest:
+    """Through JSON, since the parts are shared."""
+    copy: Manifest = json.loads(json.dumps(schema))
+    return copy
+
+
+def _version(spec: Manifest, description: str) -> Manifest:
+    root = record(apiVersion=STRING, kind=STRING, metadata=record(name=STRING), spec=spec)
+    root |= {"description": description, "required": ["spec"]}
+    schema = {"openAPIV3Schema": root}
+    return {"name": api.KIND.version, "served": True, "storage": True, "schema": schema}
+
+
+def _is_same(field: str) -> str:
+    new, old = f"self.{field}", f"oldSelf.{field}"
+    return f"has({new}) == has({old}) && (!has({new}) || {new} == {old})"
+
+
+def _job_version() -> Manifest:
+    spec = _own_copy(api.job_spec())
+    fields = spec["properties"]
+    reference = fields["runtimeRef"]["properties"]
+    reference["apiGroup"]["default"] = api.GROUP
+    reference["kind"]["default"] = api.CLUSTER_RUNTIME
+    fields["suspend"]["default"] = False
+    fields["managedBy"]["default"] = api.MANAGED_HERE
+    fields["runtimePatches"] |= {
+        "maxItems": _MAX_PATCHES,
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["manager"],
+    }
+    again = "cannot be changed; delete the job and create it again"
+    spec[_RULES] = [
+        *({"rule": _is_same(f), "message": again, "fieldPath": f".{f}"} for f in _IMMUTABLE),
+        {
+            "rule": f"self.suspend || oldSelf.suspend || {_is_same('runtimePatches')}",
+            "message": "cannot be changed while the job runs; set spec.suspend to true first",
+            "fieldPath": ".runtimePatches",
+        },
+    ]
+    version = _version(spec, "A distributed training job, run by Drawbar.")
+    root = version["schema"]["openAPIV3Schema"]
+    root["properties"]["status"] = statuses.schema()
+    root[_RULES] = [
+        {
+            "rule": f"self.metadata.name.matches('^{DNS_1035_LABEL}$')"
+            " && size(self.metadata.name) <= 63",
+            "message": f"cannot name a Service; {SERVICE_NAME_RULE}, in 63 characters at most",
+            "fieldPath": ".metadata.name",
+        }
+    ]
+    columns = [
+        {"name": title, "type": type_, "jsonPath": ".status.state" if title == "State" else path}
+        for title, type_, path in COLUMNS
+    ]
+    return {**version, "subresources": {"status": {}}, "additionalPrinterColumns": columns}
+
+
+def _runtime() -> Manifest:
+    spec = _own_copy(api.runtime_spec())
+    policy = spec["properties"]["mlPolicy"]
+    # The SDK counts running pods up to this, and reads the defaults of MPI from the runtime.
+    policy["properties"]["numNodes"]["default"] = 1
+    policy["properties"]["mpi"]["properties"]["numProcPerNode"]["default"] = 1
+    chosen = " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in api.POLICIES)
+    message = f"has more than one of {', '.join(api.POLICIES)}; keep one"
+    policy[_RULES] = [{"rule": f"{chosen} <= 1", "message": message}]
+    return spec

@@ -1,0 +1,199 @@
+"""TrainJob: the pods that JobSet and Job would have made, with their names, labels and order."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from msgspec import structs
+
+from drawbar.frameworks.base import Framework, Peers, Rules, Variable
+from drawbar.frameworks.trainjob import api, crds, reading, shipped, ssh, statuses, variables
+from drawbar.frameworks.trainjob.setup import setup_of
+from drawbar.jobs import labels as keys
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import Job, Problem, Replica, Role
+from drawbar.jobs.pods import Pod
+from drawbar.jobs.site import Site
+from drawbar.jobs.status import Status
+
+_JOB_SET = "jobset.sigs.k8s.io"
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_MAX_HOSTS = 10_000  # their names must fit a ConfigMap
+
+
+class TrainJob(Framework):
+    kind = api.KIND
+    variables_for_all = False
+    companion_kinds = ("ConfigMap",)
+    fixture_kinds = ("Secret", "PersistentVolumeClaim")
+
+    def read(self, manifest: Manifest) -> Job:
+        job = reading.read(manifest)
+        kept = job.status.memory.runtime if job.status.memory else ""
+        return self.with_runtime(job, kept) if kept else job
+
+    def with_runtime(self, job: Job, runtime: str) -> Job:
+        return self.checked(reading.with_runtime(job, runtime))
+
+    def shipped_runtimes(self, namespace: str | None = None) -> list[Manifest]:
+        return shipped.runtimes(namespace)
+
+    def read_status(self, written: Any) -> Status:
+        return statuses.read(written)
+
+    def written_status(self, job: Job, status: Status) -> Manifest:
+        if job.lacks_runtime and status.memory and status.memory.runtime:
+            job = self.with_runtime(job, status.memory.runtime)
+        return statuses.write(job, status)
+
+    def definitions(self) -> list[Manifest]:
+        return crds.definitions()
+
+    def on_one_machine(self, job: Job) -> Job:
+        """There `mpirun` starts every rank itself, and no sshd is needed."""
+        setup = setup_of(job)
+        if setup.policy != "mpi":
+            return job
+        hosts = job.count(api.NODE) + bool(setup.settings.get("runLauncherAsNode"))
+        roles = tuple(role for role in job.roles if role.name != api.NODE)
+        return structs.replace(job, roles=roles, options={**job.options, "hosts": hosts})
+
+    def rules(self, job: Job) -> Rules:
+        setup = setup_of(job)
+        lead, success = Replica(setup.trainer, 0), setup.part("successPolicy")
+        deciding = success.get("targetReplicatedJobs", ())
+        if setup.policy == "mpi":
+            is_later = setup.trainer in setup.after.get(api.NODE, ())
+            first = [] if is_later else job.members(api.NODE)
+            deciding = deciding or [setup.trainer]  # sshd never ends
+        else:
+            first = [lead] if setup.policy else []
+        waits = setup.after.values()
+        finishing = {role for each in waits for role, state in each.items() if state == "Complete"}
+        return Rules(
+            lead=lead,
+            masters=[lead],
+            deciders=job.members(*dict.fromkeys(deciding)) or list(job.replicas()),
+            any_role_decides=success.get("operator") == "Any",
+            first=first,
+            gated=frozenset({setup.trainer}),
+            awaited=frozenset(),
+            bystanders=setup.apart,
+            after=setup.after,
+            apart=setup.apart,
+            lasting=setup.apart | finishing,
+            budgets=setup.budgets,
+            in_place=False,  # a container that restarts in place takes its log with it
+        )
+
+    def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
+        setup = setup_of(job)
+        if replica.role != setup.trainer:
+            return
+        yield Variable("PYTHONUNBUFFERED", 1, firm=False)
+        if setup.policy == "mpi":
+            yield from ssh.variables(job)
+        elif setup.policy:
+            yield from variables.BY_POLICY[setup.policy](job, replica, peers)
+
+    def problems(self, job: Job) -> Iterator[Problem]:
+        if setup_of(job).policy == "mpi" and job.size > _MAX_HOSTS:
+            message = f"gives a host file too large for a ConfigMap; use {_MAX_HOSTS} at most"
+            yield Problem("spec.trainer.numNodes", message)
+
+    def inert_fields(self, job: Job) -> Iterator[Problem]:
+        if not job.roles:
+            return
+        setup = setup_of(job)
+        yield from setup.ignored
+        is_set = "numProcPerNode" in job.options["spec"].get("trainer", {})
+        if is_set and setup.policy not in ("torch", "mpi"):
+            message = "has no effect; only a runtime with the torch or mpi policy reads it"
+            yield Problem("spec.trainer.numProcPerNode", message)
+
+    def template(self, job: Job, role: Role, site: Site) -> Manifest:
+        if setup_of(job).policy == "mpi":
+            return ssh.template(job, role, is_local=bool(site.loopback))
+        return role.template
+
+    def companions(self, job: Job, pods: Mapping[Replica, Pod], site: Site) -> Iterator[Manifest]:
+        setup = setup_of(job)
+        yield {
+            "apiVersion": "v1",
+            "kind": "Service",
+            # It stands for the JobSet, which would have had the template's metadata.
+            "metadata": {**setup.job_set.get("metadata", {}), "name": _subdomain(job)},
+            "spec": {
+                "clusterIP": "None",
+                "publishNotReadyAddresses": setup.part("network").get(
+                    "publishNotReadyAddresses", True
+                ),
+                "selector": self.job_labels(job),
+            },
+        }
+        if setup.policy == "mpi":
+            yield ssh.hosts_file(Peers(self, job, site))
+
+    def fixtures(self, job: Job, site: Site) -> Iterable[Manifest]:
+        setup = setup_of(job)
+        if setup.policy == "mpi" and not site.loopback:
+            yield ssh.secret(job)
+        for policy in setup.job_set["spec"].get("volumeClaimPolicies", ()):
+            is_kept = policy.get("retentionPolicy", {}).get("whenDeleted") == "Retain"
+            for claim in policy.get("templates", ()):
+                metadata = {**claim["metadata"], "name": f"{claim['metadata']['name']}-{job.name}"}
+                yield {
+                    "apiVersion": "v1",
+                    "kind": "PersistentVolumeClaim",
+                    "metadata": {**metadata, "ownerReferences": []} if is_kept else metadata,
+                    "spec": claim["spec"],
+                }
+
+    def finish_pod(self, pod: Manifest, replica: Replica, peers: Peers) -> Manifest:
+        job, metadata, spec = peers.job, pod["metadata"], dict(pod["spec"])
+        attempt = {f"{_JOB_SET}/restart-attempt": metadata["labels"][keys.ATTEMPT]}
+        # Programs read these through the downward API, from either place.
+        marks = {**self._marks(job, replica), **attempt}
+        metadata = {
+            **metadata,
+            "labels": {**metadata["labels"], **marks},
+            "annotations": {**metadata.get("annotations", {}), **marks},
+        }
+        spec |= {"hostname": metadata["name"], "subdomain": _subdomain(job)}
+        if setup_of(job).policy == "mpi" and (known := ssh.known_addresses(replica, peers)):
+            spec["hostAliases"] = [*spec.get("hostAliases", ()), *known]
+        for field in ("initContainers", "containers"):
+            if field in spec:
+                spec[field] = [self._informed(each, replica, peers) for each in spec[field]]
+        return {**pod, "metadata": metadata, "spec": spec}
+
+    def pod_name(self, job: Job, replica: Replica) -> str:
+        return f"{job.name}-{replica.role}-0-{replica.number}"
+
+    def host_name(self, job: Job, replica: Replica) -> str:
+        return f"{self.pod_name(job, replica)}.{_subdomain(job)}"
+
+    def _marks(self, job: Job, replica: Replica) -> dict[str, str]:
+        return {
+            f"{_JOB_SET}/jobset-name": job.name,
+            f"{_JOB_SET}/replicatedjob-name": replica.role,
+            f"{_JOB_SET}/job-index": "0",
+            _INDEX: str(replica.number),
+        }
+
+    def _informed(self, container: Manifest, replica: Replica, peers: Peers) -> Manifest:
+        """Every container learns its index, and those that the torch policy names learn more."""
+        if container["name"] == keys.GATE_CONTAINER:
+            return container
+        job, ours = peers.job, [Variable("JOB_COMPLETION_INDEX", replica.number)]
+        for target in setup_of(job).settings.get("envInjection", {}).get("targets", ()):
+            is_named = container["name"] in target.get("containerNames", ())
+            if is_named and target["jobName"] == replica.role:
+                ours += variables.torch(job, replica, Peers(self, job, peers.site))
+        env = container.get("env", ())
+        taken = {entry["name"] for entry in env}
+        added = {each.name: str(each.value) for each in ours if each.name not in taken}
+        return {**container, "env": [*({"name": k, "value": v} for k, v in added.items()), *env]}
+
+
+def _subdomain(job: Job) -> str:
+    return str(setup_of(job).part("network").get("subdomain") or job.name)

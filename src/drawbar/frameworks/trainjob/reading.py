@@ -1,0 +1,233 @@
+"""From a TrainJob, and later its runtime, to a `Job`. As with every kind, it never raises."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import structs
+
+from drawbar.frameworks.trainjob import api, limits, merging, setup, statuses
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.model import (
+    MANAGED_BY_KUEUE,
+    MAX_REPLICAS,
+    Job,
+    Problem,
+    Role,
+    RunPolicy,
+    RuntimeRef,
+    SchedulingPolicy,
+)
+from drawbar.jobs.parse import DNS_1035_LABEL, SERVICE_NAME_RULE, check_containers, parse_head
+from drawbar.jobs.schema import conform, shown
+
+_MAX_RUNTIME_BYTES = 256 * 1024  # its snapshot is part of every write of the job's status
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.+")
+
+
+def read(manifest: Manifest) -> Job:
+    """The job has no roles yet."""
+    head = parse_head(api.KIND, manifest)
+    problems = list(head.problems)
+    written = manifest.get("spec")
+    spec = conform(written if isinstance(written, dict) else {}, api.job_spec(), "spec", problems)
+    spec = spec or {}
+    if not head.problems and not re.fullmatch(DNS_1035_LABEL, head.name):
+        message = f"got {shown(head.name)}, which cannot name a Service; {SERVICE_NAME_RULE}"
+        problems.append(Problem("metadata.name", message))
+    problems += _own_faults(spec)
+    reference = spec.get("runtimeRef")
+    return structs.replace(
+        head,
+        runtime_ref=RuntimeRef(reference.get("kind", api.CLUSTER_RUNTIME), reference["name"])
+        if reference
+        else None,
+        policy=RunPolicy(
+            clean_pod_policy="Running",
+            deadline_seconds=spec.get("activeDeadlineSeconds"),
+            suspend=spec.get("suspend", False),
+            managed_elsewhere=spec.get("managedBy") == MANAGED_BY_KUEUE,
+        ),
+        options={"spec": spec, "problems": tuple(problems)},
+        problems=tuple(problems),
+        status=statuses.read(manifest.get("status")),
+    )
+
+
+def _own_faults(spec: Manifest) -> Iterator[Problem]:
+    for part in api.INITIALIZERS:
+        uri = spec.get("initializer", {}).get(part, {}).get("storageUri")
+        if uri and not _URI.fullmatch(uri):
+            message = f"got {shown(uri)}; write one with a scheme, such as hf://org/name"
+            yield Problem(f"spec.initializer.{part}.storageUri", message)
+
+
+def with_runtime(job: Job, runtime: str) -> Job:
+    """Roles are kept wherever they can be, because a job that already runs must be judged."""
+    own: Manifest = job.options.get("spec", {})
+    problems: list[Problem] = [*job.options.get("problems", ())]
+    if len(runtime) > _MAX_RUNTIME_BYTES:
+        message = f"is over {_MAX_RUNTIME_BYTES // 1024} KiB; move its scripts to a ConfigMap"
+        return structs.replace(job, problems=(*problems, Problem(setup.ROOT, message)))
+    spec = conform(_decoded(runtime), api.runtime_outline(), setup.ROOT, problems) or {}
+    spec["template"] = merging.patched(
+        spec.get("template", {}), own.get("runtimePatches", ()), problems
+    )
+    problems += limits.faults(spec)
+    written = spec["template"].get("spec", {}).get("replicatedJobs", [])
+    trainer = next((r["name"] for r in written if setup.ancestor(r) == api.TRAINER), None)
+    if trainer is None:
+        return structs.replace(job, runtime=runtime, roles=(), problems=tuple(problems))
+
+    maker = _RoleMaker(job, spec, trainer, problems)
+    roles = {
+        role.name: role for index, each in enumerate(written) if (role := maker.make(each, index))
+    }
+    problems += _merged_faults(own, written, list(roles.values()))
+    settled = _setup(spec, trainer, maker.policy, list(roles))
+    most = [budget.limit for budget in settled.budgets.values()]
+    return structs.replace(
+        job,
+        runtime=runtime,
+        roles=tuple(roles.values()),
+        policy=structs.replace(
+            job.policy,
+            backoff_limit=None if None in most else max(limit or 0 for limit in most),
+            scheduling=_scheduling(spec.get("podGroupPolicy", {})),
+        ),
+        options={**job.options, "setup": settled},
+        origins=maker.origins,
+        problems=tuple(problems),
+    )
+
+
+def _decoded(runtime: str) -> object:
+    try:
+        return msgspec.json.decode(runtime)
+    except (msgspec.DecodeError, RecursionError):
+        return runtime  # someone has edited the snapshot, which `conform` then refuses
+
+
+def _setup(spec: Manifest, trainer: str, policy: str, present: Sequence[str]) -> setup.Setup:
+    job_set = spec["template"]["spec"]
+    roles = [role for role in job_set["replicatedJobs"] if role["name"] in present]
+    retries = {role["name"]: setup.retries(role, job_set.get("failurePolicy")) for role in roles}
+    initializers = [r["name"] for r in roles if setup.ancestor(r) in api.INITIALIZERS.values()]
+    after = setup.order(job_set, present)
+    return setup.Setup(
+        trainer=trainer,
+        policy=policy,
+        settings=spec.get("mlPolicy", {}).get(policy, {}),
+        job_set=spec["template"],
+        after=after,
+        apart=setup.apart_from(trainer, after, initializers) - {trainer},
+        budgets={name: budget for name, (budget, _) in retries.items()},
+        endings={name: ending for name, (_, ending) in retries.items()},
+        ignored=tuple(limits.ignored(spec)),
+    )
+
+
+def _scheduling(policy: Manifest) -> SchedulingPolicy:
+    if "volcano" in policy:
+        topology = policy["volcano"].get("networkTopology")
+        return SchedulingPolicy(gang="volcano", network_topology=topology)
+    if "coscheduling" in policy:
+        seconds = policy["coscheduling"].get("scheduleTimeoutSeconds", 60)
+        return SchedulingPolicy(gang="coscheduling", schedule_timeout_seconds=seconds)
+    return SchedulingPolicy()
+
+
+def _merged_faults(own: Manifest, written: list[Manifest], roles: list[Role]) -> Iterator[Problem]:
+    steps = [setup.ancestor(role) for role in written]
+    for part, step in api.INITIALIZERS.items():
+        if part in own.get("initializer", {}) and step not in steps:
+            message = f"needs a role labelled {step}, and the runtime has none; use one that has"
+            yield Problem(f"spec.initializer.{part}", message)
+    if (size := sum(role.replicas for role in roles)) > MAX_REPLICAS:
+        message = f"gives {size} pods, where a job may have {MAX_REPLICAS}; ask for fewer"
+        yield Problem("spec.trainer.numNodes", message)
+    if any(role.trainer.get("command") == ["tune", "run"] for role in roles):
+        yield Problem(
+            "spec.trainer.command",
+            "is `tune run`, whose arguments upstream fills in and Drawbar does not support; "
+            "write the whole command, with its recipe and --config",
+        )
+
+
+class _RoleMaker:
+    def __init__(self, job: Job, spec: Manifest, trainer: str, problems: list[Problem]) -> None:
+        own = self._own = job.options.get("spec", {})
+        self._trainer, self._problems = trainer, problems
+        ml = spec.get("mlPolicy", {})
+        self.policy = next((name for name in api.POLICIES if name in ml), "")
+        self.origins: dict[str, str] = {}
+        self._nodes: int = own.get("trainer", {}).get("numNodes") or ml.get("numNodes", 1)
+        self._launcher_is_node = bool(ml.get("mpi", {}).get("runLauncherAsNode"))
+        policies = spec["template"]["spec"].get("volumeClaimPolicies", ())
+        claims = (c["metadata"]["name"] for p in policies for c in p.get("templates", ()))
+        self._claims = {name: f"{name}-{job.name}" for name in claims}
+
+    def make(self, written: Manifest, index: int) -> Role | None:
+        name, step = written["name"], setup.ancestor(written)
+        job = written["template"].get("spec", {})
+        path = f"{setup.JOB_SET}.replicatedJobs[{index}].template.spec"
+        # Any retry is a new pod, so `Never` and `OnFailure` come to the same.
+        pod = {k: v for k, v in merging.pod_of(written).items() if k != "restartPolicy"}
+        for field in ("initContainers", "containers"):
+            if field in pod or field == "containers":
+                pod[field] = [dict(container) for container in pod.get(field, ())]
+        names = [container.get("name", "") for container in pod["containers"]]
+        main = next((n for n in (step, api.NODE) if n and n in names), names[0] if names else "")
+        if main in names:
+            at = names.index(main)
+            here = f"{path}.template.spec.containers[{at}]"
+            pod["containers"][at] = self._main(pod["containers"][at], name, step, here)
+        check_containers(pod, f"{path}.template.spec", self._problems)
+        if volumes := self._claimed_volumes(pod):
+            pod["volumes"] = [*pod.get("volumes", ()), *volumes]
+        replicas = self._size(name, job.get("parallelism", 1))
+        if not replicas:
+            return None
+        return Role(
+            name=name,
+            replicas=replicas,
+            template={**job.get("template", {}), "spec": pod},
+            restart_policy="OnFailure",
+            container=main,
+            port=api.PORT if name == self._trainer and self.policy not in ("", "mpi") else 0,
+            path=path,
+        )
+
+    def _claimed_volumes(self, pod: Manifest) -> list[Manifest]:
+        """A volume of that name, as from a patch, takes the claim's place."""
+        containers = (*pod.get("initContainers", ()), *pod["containers"])
+        mounted = {mount["name"] for each in containers for mount in each.get("volumeMounts", ())}
+        lacking = mounted - {volume["name"] for volume in pod.get("volumes", ())}
+        return [
+            {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+            for name, claim in self._claims.items()
+            if name in lacking
+        ]
+
+    def _size(self, name: str, parallelism: int) -> int:
+        if self.policy != "mpi":
+            return self._nodes if name == self._trainer else parallelism
+        if name == self._trainer:
+            return 1
+        return self._nodes - self._launcher_is_node if name == api.NODE else parallelism
+
+    def _main(self, container: Manifest, name: str, step: str, path: str) -> Manifest:
+        is_trainer = name == self._trainer
+        if is_trainer or (name == api.NODE and self._launcher_is_node):
+            fields = merging.trainer_fields(self._own.get("trainer", {}), runs_command=is_trainer)
+            for field in fields:
+                if field != "env" or not container.get("env"):
+                    key = "resourcesPerNode" if field == "resources" else field
+                    self.origins[f"{path}.{field}"] = f"spec.trainer.{key}"
+            container = merging.merged(container, fields)
+        if is_trainer and self.policy not in ("", "mpi"):
+            container = merging.with_port(container)
+        for part, given in self._own.get("initializer", {}).items():
+            if api.INITIALIZERS.get(part) == step:
+                container = merging.with_initializer(container, given)
+        return container

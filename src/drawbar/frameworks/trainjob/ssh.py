@@ -1,0 +1,101 @@
+"""The MPI policy: a launcher runs `mpirun`, which reaches the nodes' sshd with the job's key."""
+
+from collections.abc import Iterator
+
+from drawbar.frameworks.base import Peers, Variable
+from drawbar.frameworks.mpi_files import FOLDER, HOSTFILE, hostfile
+from drawbar.frameworks.trainjob import api
+from drawbar.frameworks.trainjob.merging import merged
+from drawbar.frameworks.trainjob.setup import setup_of
+from drawbar.jobs.kind import Manifest
+from drawbar.jobs.labels import SSH_PRIVATE_KEY, SSH_PUBLIC_KEY, SSH_SECRET
+from drawbar.jobs.model import Job, Replica, Role
+from drawbar.jobs.resources import gpu_count, pod_amounts
+
+_KEY_VOLUME = "mpi-ssh-auth"
+_HOSTS_VOLUME = "mpi-hostfile"
+_SSH_OPTIONS = "-o ConnectionAttempts=10"
+
+
+def slots(job: Job) -> int:
+    setup = setup_of(job)
+    if chosen := job.options["spec"].get("trainer", {}).get("numProcPerNode"):
+        return int(chosen)
+    usual = int(setup.settings.get("numProcPerNode", 1))
+    computing = job.role(job.first(api.NODE, setup.trainer).role)
+    return usual if usual > 1 else max(1, gpu_count(pod_amounts(computing.pod_spec)))
+
+
+def variables(job: Job) -> Iterator[Variable]:
+    """Open MPI 4 reads OMPI_MCA_*, and Open MPI 5 reads PRTE_MCA_*."""
+    for prefix, shell in (
+        ("OMPI_MCA_orte", "OMPI_MCA_plm_rsh"),
+        ("PRTE_MCA_prte", "PRTE_MCA_plm_ssh"),
+    ):
+        yield Variable(f"{prefix}_default_hostfile", f"{FOLDER}/{HOSTFILE}")
+        yield Variable(f"{prefix}_keep_fqdn_hostnames", "true")
+        yield Variable(f"{prefix}_set_default_slots", slots(job))
+        yield Variable(f"{shell}_args", _SSH_OPTIONS, firm=False)
+
+
+def hosts_file(peers: Peers) -> Manifest:
+    job, setup = peers.job, setup_of(peers.job)
+    computing = (api.NODE, setup.trainer if setup.settings.get("runLauncherAsNode") else "")
+    hosts = [peers.name(r) for role in job.roles if role.name in computing for r in role.members]
+    if peers.is_local:
+        text = hostfile(["localhost"], slots(job) * job.options.get("hosts", len(hosts)))
+    else:
+        text = hostfile(hosts, slots(job))
+    metadata = {"name": f"{job.name}-{_HOSTS_VOLUME}"}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {HOSTFILE: text}}
+
+
+def secret(job: Job) -> Manifest:
+    """The back end adds the keys, which take randomness and must be seen by nothing else."""
+    head = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": _secret_name(job)}}
+    return {**head, "type": SSH_SECRET, "immutable": True}
+
+
+def _secret_name(job: Job) -> str:
+    # The operator cannot read Secrets, so only the name can show whose this one is.
+    return f"{job.name}-{_KEY_VOLUME}-{job.uid[:8]}".removesuffix("-")
+
+
+def template(job: Job, role: Role, *, is_local: bool) -> Manifest:
+    setup, volumes, mounts = setup_of(job), [], []
+    if role.name in (api.NODE, setup.trainer) and not is_local:
+        items = [
+            {"key": SSH_PRIVATE_KEY, "path": "id_rsa", "mode": _key_mode(role)},
+            {"key": SSH_PUBLIC_KEY, "path": "id_rsa.pub", "mode": 0o644},
+            {"key": SSH_PUBLIC_KEY, "path": "authorized_keys", "mode": 0o644},
+        ]
+        volumes.append(
+            {"name": _KEY_VOLUME, "secret": {"secretName": _secret_name(job), "items": items}}
+        )
+        mounts.append(
+            {"name": _KEY_VOLUME, "mountPath": setup.settings.get("sshAuthMountPath", "/root/.ssh")}
+        )
+    if role.name == setup.trainer:
+        volumes.append(
+            {"name": _HOSTS_VOLUME, "configMap": {"name": f"{job.name}-{_HOSTS_VOLUME}"}}
+        )
+        mounts.append({"name": _HOSTS_VOLUME, "mountPath": FOLDER})
+    if not volumes:
+        return role.template
+    container = {"name": role.container, "volumeMounts": mounts}
+    changed: Manifest = merged(
+        role.template, {"spec": {"volumes": volumes, "containers": [container]}}
+    )
+    return changed
+
+
+def _key_mode(role: Role) -> int:
+    """The file is root's. ssh refuses a key of the user's own that a group can read."""
+    return 0o640 if "fsGroup" in role.pod_spec.get("securityContext", {}) else 0o600
+
+
+def known_addresses(replica: Replica, peers: Peers) -> list[Manifest]:
+    """For the launcher's hosts file. DNS would give it the last attempt's nodes for 30 s."""
+    if replica.role != setup_of(peers.job).trainer or peers.is_local:
+        return []
+    return [{"ip": ip, "hostnames": [peers.name(node)]} for node, ip in peers.addresses.items()]
