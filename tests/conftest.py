@@ -2,6 +2,7 @@
 
 pytest_plugins = [
     "tests.support.apiserver",
+    "tests.support.commands",
     "tests.support.fault_proxy",
     "tests.support.cluster.fixtures",
     "tests.support.cluster.installed",
