@@ -16,6 +16,7 @@ import typer
 from drawbar import __version__
 from drawbar.cli.check import check
 from drawbar.cli.convert import convert
+from drawbar.cli.doctor import doctor
 from drawbar.cli.everyday import delete, logs, resume, suspend, wait
 from drawbar.cli.job_flags import WithArguments
 from drawbar.cli.kubeflow_flags import KubeflowFlags
@@ -50,6 +51,7 @@ app.command()(check)
 app.command()(render)
 app.command()(convert)
 app.command()(manifests)
+app.command()(doctor)
 app.command(cls=KubeflowFlags)(operator)
 
 

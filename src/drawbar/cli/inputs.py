@@ -60,10 +60,10 @@ def load(path: str | Path) -> Input:
     return Input(str(path), folder, contents, suffix)
 
 
-def describe(name: str, message: Message) -> str:
+def describe(name: str, message: Message, level: str = "") -> str:
     """One line, in the form that editors and CI systems turn into a link."""
     place = f"{name}:{message.line}" if message.line else name
-    parts = [place, "error" if message.is_error else "warning"]
+    parts = [place, level or ("error" if message.is_error else "warning")]
     text = ": ".join(filter(None, [*parts, message.path, message.text]))
     return printable(text).replace("\n", "\\n")
 

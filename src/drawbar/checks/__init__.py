@@ -1,0 +1,1 @@
+"""Private. Judges a cluster from facts about it, for `check --cluster` and `doctor`."""
