@@ -38,7 +38,7 @@ class Soak:
         self.server, self.random = server, random.Random(seed)
         self.namespace = server.create_namespace()
         self.node = Node(server, self.namespace)
-        flags = ["--leader-elect", "--leader-elect-lease-duration=4s"]
+        flags = ["--leader-elect", "--leader-elect-lease-duration=6s"]
         env = {"MY_POD_NAMESPACE": self.namespace}
         self.operators = [Operator(server, *flags, env=env) for _ in range(2)]
         self.runs, self.active = {}, {}

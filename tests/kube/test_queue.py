@@ -1,5 +1,6 @@
 import asyncio
 import random
+import time
 
 from drawbar.kube.queue import WorkQueue
 from tests.support.waiting import soon
@@ -102,3 +103,22 @@ async def test_closing_finishes_work_in_hand_and_starts_no_more():
     await running
     assert finished == ["a", "b"]
     assert queue.oldest_busy_seconds == 0
+
+
+async def test_busy_workers_let_other_tasks_run_between_them():
+    """Or a Lease's renewal, which takes several turns of the loop, would come too late."""
+    queue, handled, turns = WorkQueue(), [], 0
+
+    async def compute(key):
+        time.sleep(0.06)
+        handled.append(turns)
+
+    for key in range(8):
+        queue.add(key)
+    running = asyncio.create_task(queue.run(compute, 8))
+    while len(handled) < 8:
+        turns += 1
+        await asyncio.sleep(0)
+    queue.close()
+    await running
+    assert len(set(handled)) == 8

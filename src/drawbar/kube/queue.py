@@ -9,6 +9,9 @@ from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
+# Workers that compute one after another hold up timers and sockets, and so a Lease's renewal.
+_SLICE_SECONDS = 0.05
+
 log = logging.getLogger(__name__)
 
 
@@ -24,6 +27,7 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, tuple[float, asyncio.TimerHandle]] = {}
         self._failures: dict[K, int] = {}
         self._closed = False
+        self._slice_ends: float | None = None
 
     @property
     def depth(self) -> int:
@@ -99,6 +103,7 @@ class WorkQueue(Generic[K]):
         async def work() -> None:
             while (key := await self.get()) is not None:
                 try:
+                    await self._wait_for_slice()
                     await handle(key)
                 except Exception:
                     log.exception("work on %s failed; next try in %.1f s", key, self.retry(key))
@@ -109,6 +114,17 @@ class WorkQueue(Generic[K]):
         async with asyncio.TaskGroup() as group:
             for _ in range(workers):
                 group.create_task(work())
+
+    async def _wait_for_slice(self) -> None:
+        """In each turn of the event loop, work begins only during the first moments."""
+        while self._slice_ends is not None and time.monotonic() > self._slice_ends:
+            await asyncio.sleep(0)
+        if self._slice_ends is None:
+            self._slice_ends = time.monotonic() + _SLICE_SECONDS
+            asyncio.get_running_loop().call_soon(self._end_slice)
+
+    def _end_slice(self) -> None:
+        self._slice_ends = None
 
     def _fire(self, key: K) -> None:
         del self._timers[key]

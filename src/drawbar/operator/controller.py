@@ -15,7 +15,7 @@ from drawbar.findings.reasons import Reason
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import Namespace, Observed
 from drawbar.kube.client import Client
-from drawbar.kube.errors import Conflict, KubeError, NotFound
+from drawbar.kube.errors import Conflict, KubeError, NotFound, WriteRefused
 from drawbar.kube.queue import WorkQueue
 from drawbar.operator.events import Events, PodTally
 from drawbar.operator.gauges import Gauges
@@ -195,6 +195,9 @@ class Controller:
         except (Conflict, NotFound):
             result = "requeue"
             self.queue.retry(key)  # the job has changed, and the watch is about to say how
+        except WriteRefused:
+            result = "requeue"
+            self.queue.retry(key)  # the lead has run out, which the elector will report
         except KubeError as error:
             if desk.trouble != str(error):
                 log.warning("cannot update the job: %s", error, extra=about(stored.job))
