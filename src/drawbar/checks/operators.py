@@ -153,6 +153,7 @@ class Presence(Struct, frozen=True, kw_only=True):
     unseen: Unknown | None = None  # why there may be more of them
     leaders: Sequence[tuple[str, str]] = ()  # from `held_lease`
     sightings: Sequence[Sighting] = ()
+    signs: Sequence[tuple[str, str]] = ()  # a kind, and a ConfigMap that keeps Drawbar off it
 
     @property
     def ours(self) -> list[Operator]:
@@ -179,7 +180,8 @@ def judge_operator(seen: Presence) -> Iterator[Result]:
     for each in seen.serving:
         yield _deployment(each, is_relieved=bool(seen.strays))
     for place, host in seen.strays:
-        yield Result("operator", "ok", f"an operator on {host} renews its Lease in {place}")
+        message = f"an operator on {host} renews its Lease in {place}"
+        yield Result("operator", "ok", f"{message}, which does not show what it serves")
     if ignored:
         message = (
             f"no operator has answered {listed(ignored)} in namespace {seen.namespace} for over "
@@ -249,6 +251,11 @@ def _rivals(seen: Presence) -> Iterator[Result]:
                 "undo each other's work"
             )
             yield Result("rivals", "error", message, f"stop it with {other.scale(0)}")
+    for kind, sign in seen.signs:
+        if not seen.serving or any(kind in each.kinds for each in seen.serving):
+            message = f"the ConfigMap {sign} shows {TRAINER}, so Drawbar leaves {kind} to it"
+            remedy = "to hand that kind to Drawbar, stop that controller and delete the ConfigMap"
+            yield Result("rivals", "warning", message, remedy)
     for one, other in combinations(ours, 2):
         take_turns = one.lease and (one.namespace, one.lease) == (other.namespace, other.lease)
         if one.overlaps(other) and not take_turns:

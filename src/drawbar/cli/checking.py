@@ -14,7 +14,7 @@ from drawbar.frameworks.traps import traps
 from drawbar.jobs.contents import FoundJob, in_order
 from drawbar.jobs.documents import Message
 from drawbar.jobs.kind import Manifest
-from drawbar.jobs.model import Problem
+from drawbar.jobs.model import Job, Problem, Role
 from drawbar.jobs.settings import Settings, read_settings
 from drawbar.jobs.text import counted
 from drawbar.jobs.traps import refusals, surprises
@@ -90,10 +90,19 @@ def _check_file(path: str) -> _Checked:
 def _further_messages(found: FoundJob) -> Iterator[Message]:
     job = found.job
     yield from map(found.message, read_settings(job.annotations, Settings())[1])
-    # With a faulty field left out, these would judge a job that nobody wrote.
+    # With a faulty field left out, these would judge a template or a job that nobody wrote.
+    yield from map(found.message, refusals(structs.replace(job, roles=_with_sound_templates(job))))
     if not job.problems:
-        yield from map(found.message, refusals(job))
         yield from (found.message(p, is_error=False) for p in (*surprises(job), *traps(job)))
+
+
+def _with_sound_templates(job: Job) -> tuple[Role, ...]:
+    def is_sound(role: Role) -> bool:
+        template = f"{role.path}.template"
+        return not any(p.path.startswith(template) or p.path == role.path for p in job.problems)
+
+    # What is wrong with a runtime's template is reported under another path.
+    return () if job.problems and job.runtime_ref else tuple(filter(is_sound, job.roles))
 
 
 async def _try_on_cluster(connection: "Connection", files: list[_Checked], target: Target) -> str:

@@ -53,6 +53,7 @@ def surprises(job: Job) -> Iterator[Problem]:
             )
         for container, path in _containers(role):
             yield from _command_surprises(container, path)
+            yield from _size_surprises(container.get("resources", {}), f"{path}.resources")
             names = Counter(variable["name"] for variable in container.get("env", ()))
             for name in (name for name, count in names.items() if count > 1):
                 yield Problem(f"{path}.env", f"sets {name} twice, and the last wins; remove one")
@@ -93,6 +94,15 @@ def _resource_faults(resources: Manifest, path: str) -> Iterator[Problem]:
         if "gpu" in resources.get(side, {}):
             message = "is not a resource; name the vendor, as in nvidia.com/gpu"
             yield Problem(f"{path}.{side}.gpu", message)
+
+
+def _size_surprises(resources: Manifest, path: str) -> Iterator[Problem]:
+    for side in ("limits", "requests"):
+        for name in ("memory", "ephemeral-storage"):
+            size = str(resources.get(side, {}).get(name, ""))
+            if size.endswith("m") and parse_quantity(size) < 2**20:
+                message = f"got {size}, where m means thousandths of a byte; write {size[:-1]}Mi"
+                yield Problem(f"{path}.{side}.{name}", message)
 
 
 def _command_surprises(container: Manifest, path: str) -> Iterator[Problem]:

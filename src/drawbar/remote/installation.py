@@ -115,7 +115,14 @@ async def _presence(connection: Connection, kinds: Sequence[Kind]) -> Presence:
     jobs = await asyncio.gather(
         *(list_all(client, resource_of(kind), namespace, operators.read_sighting) for kind in kinds)
     )
+    signs = []
+    for kind in kinds:
+        for sign in kind.rival_config_maps:
+            place, _, name = sign.partition("/")
+            if isinstance(await get(client, resources.CONFIG_MAPS, place, name), dict):
+                signs.append((kind.name, sign))
     return Presence(
+        signs=signs,
         namespace=namespace,
         now=time.time(),
         operators=found,

@@ -1,0 +1,152 @@
+"""The rules of `doctor`, over facts written out here."""
+
+import pytest
+from msgspec import structs
+
+from drawbar.checks import operators, webhooks
+from drawbar.checks.definitions import judge_definitions
+from drawbar.checks.operators import Presence, Sighting, read_operator
+from drawbar.checks.results import Unknown
+from drawbar.checks.version import judge_version
+from drawbar.frameworks.registry import FRAMEWORKS
+from drawbar.install import workload
+from drawbar.install.choices import Install
+
+NOW = 1000.0
+HIDDEN = Unknown("no right")
+
+
+def ours(**changes):
+    install = Install(image="x:1", frameworks=tuple(FRAMEWORKS.values()))
+    return structs.replace(read_operator(workload.deployment(install)), **{"ready": 1, **changes})
+
+
+def deployed(image, *args):
+    pod = {"containers": [{"image": image, "args": args}]}
+    return read_operator(
+        {"metadata": {"name": "a", "namespace": "b"}, "spec": {"template": {"spec": pod}}}
+    )
+
+
+def levels(judge, **facts):
+    return [each.level for each in judge(Presence(namespace="ml", now=NOW, **facts))]
+
+
+@pytest.mark.parametrize(
+    ("version", "level"),
+    [("v1.30.0", "ok"), ("v1.31.2-eks-7f", "ok"), ("v1.9.1", "error"), ("?", "unchecked")],
+)
+def test_version(version, level):
+    assert judge_version(version).level == level
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ({"operators": [ours()]}, ["ok"]),
+        ({"operators": [ours(ready=0, wanted=0)]}, ["error"]),
+        ({"operators": [ours(only="other")]}, ["error"]),
+        ({"unseen": HIDDEN}, ["unchecked"]),
+        ({"leaders": [("ml", "laptop")]}, ["ok"]),
+        ({"sightings": [Sighting("j", "TFJob", answered=NOW - 5)]}, ["ok"]),
+        ({"sightings": [Sighting("j", "TFJob", answered=NOW - 600)]}, ["warning"]),
+        ({"unseen": HIDDEN, "sightings": [Sighting("j", "TFJob", NOW - 600)]}, ["error"]),
+        ({"operators": [ours()], "sightings": [Sighting("j", "TFJob", NOW - 5)]}, ["ok"]),
+        (
+            {"operators": [ours()], "sightings": [Sighting("j", "TFJob", NOW - 600)]},
+            ["ok", "error"],
+        ),
+    ],
+)
+def test_a_live_operator(facts, expected):
+    assert levels(operators.judge_operator, **facts) == expected
+
+
+KUBEFLOW = "kubeflow/training-operator:v1-5170a36"
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        ([ours(), deployed(KUBEFLOW)], "error"),
+        ([deployed(KUBEFLOW)], "error"),
+        ([ours(only="ml"), deployed(KUBEFLOW, "-namespace", "old")], "ok"),
+        ([ours(), deployed(KUBEFLOW, "--namespace=old")], "error"),
+        ([ours(kinds=frozenset(["JAXJob"])), deployed(KUBEFLOW, "--enable-scheme=tfjob")], "ok"),
+        ([ours(), deployed("kubeflow/trainer/trainer-controller-manager:v2")], "error"),
+        ([ours(), ours(name="second")], "ok"),
+        ([ours(), ours(namespace="elsewhere")], "error"),
+        ([ours(lease="", wanted=2)], "error"),
+    ],
+)
+def test_rivals(found, expected):
+    assert levels(operators.judge_rivals, operators=found) == [expected]
+
+
+def test_other_deployments_are_no_operators():
+    assert deployed("nginx:1", "operator") is None
+
+
+def test_a_config_map_that_keeps_drawbar_off_a_kind_is_named():
+    signs = [("TrainJob", "kubeflow/kubeflow-trainer-public")]
+    assert levels(operators.judge_rivals, operators=[ours()], signs=signs) == ["warning"]
+
+
+@pytest.mark.parametrize(
+    ("manager", "age", "is_held"),
+    [("drawbar", 5, True), ("drawbar", 99, False), ("manager", 5, False)],
+)
+def test_only_a_fresh_lease_of_drawbars_counts(manager, age, is_held):
+    fields = [{"manager": manager, "fieldsV1": {"f:spec": {"f:renewTime": {}}}}]
+    spec = {
+        "holderIdentity": "a_1",
+        "renewTime": "1970-01-01T00:00:00Z",
+        "leaseDurationSeconds": 15,
+    }
+    lease = {"metadata": {"namespace": "ml", "managedFields": fields}, "spec": spec}
+    assert operators.held_lease(lease, age) == (("ml", "a") if is_held else None)
+
+
+@pytest.mark.parametrize(
+    ("change", "served", "level", "words"),
+    [
+        (lambda crd: None, FRAMEWORKS, "error", "not installed"),
+        (lambda crd: None, None, "warning", "not installed"),
+        (lambda crd: None, ["TFJob"], "ok", "left out"),
+        (
+            lambda crd: {"spec": {**crd["spec"], "names": {}}},
+            FRAMEWORKS,
+            "error",
+            "Kubeflow Trainer",
+        ),
+    ],
+)
+def test_trainjobs_crd(change, served, level, words):
+    crds = {c["metadata"]["name"]: c for each in FRAMEWORKS.values() for c in each.definitions()}
+    crds["trainjobs.trainer.kubeflow.org"] = change(crds["trainjobs.trainer.kubeflow.org"])
+    versions = {name: [each.kind.version] for name, each in FRAMEWORKS.items()}
+    sound, result = judge_definitions(crds, versions, served)
+    assert (sound.level, result.level) == ("ok", level)
+    assert result.message.startswith("TrainJob: ")
+    assert words in result.message
+
+
+@pytest.mark.parametrize(
+    ("name", "group", "resource", "policy", "answers", "level"),
+    [
+        ("policy", "*", "*", "Fail", False, "error"),
+        ("policy", "*", "*", "Ignore", False, "ok"),
+        ("policy", "*", "*", "Fail", True, "ok"),
+        ("policy", "*", "*", "Fail", HIDDEN, "unchecked"),
+        ("mesh", "", "pods", "Fail", False, "warning"),
+        ("other", "apps", "*", "Fail", False, "ok"),
+        ("validator.training-operator.kubeflow.org", "kubeflow.org", "*", "Fail", True, "warning"),
+    ],
+)
+def test_webhooks(name, group, resource, policy, answers, level):
+    rule = {"apiGroups": [group], "resources": [resource], "operations": ["CREATE"]}
+    client = {"service": {"namespace": "a", "name": "b"}}
+    hook = {"clientConfig": client, "rules": [rule], "failurePolicy": policy}
+    hooks = webhooks.read_hooks("Hooks", {"metadata": {"name": name}, "webhooks": [hook]})
+    results = webhooks.judge_webhooks(hooks, {("a", "b"): answers}, {}, frozenset(FRAMEWORKS))
+    assert [each.level for each in results] == [level]
