@@ -28,8 +28,8 @@ def ignored(spec: Manifest) -> Iterator[Problem]:
         if why := _why_harmless(path):
             yield Problem(path, f"has no effect; {why}")
     for role, path in _roles(spec):
-        for field, entries in role["template"].get("metadata", {}).items():
-            for key in entries:
+        for field in ("labels", "annotations"):
+            for key in role["template"].get("metadata", {}).get(field, ()):
                 if key != api.ANCESTOR and not key.startswith(_PLACEMENT):
                     yield Problem(
                         child_path(f"{path}.template.metadata.{field}", key),
