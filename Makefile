@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start hundreds of Python processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint format generate
+.PHONY: demo test quick bench lint format generate
 
 ## Train a small model on three processes, here.
 demo: .venv/.demo
@@ -17,6 +17,10 @@ test: lint
 ## The inner loop: no API server, cluster or framework.
 quick: lint
 	$(BIN)/pytest -q -m "not (apiserver or frameworks or cluster or slow)"
+
+## Race Kubernetes' Job controller on a real API server. Try ARGS=--help.
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.controllers $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff format --check .
