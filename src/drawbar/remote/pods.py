@@ -121,19 +121,20 @@ async def _gather(pods: Sequence[Pod], read: Callable[[Pod], Awaitable[T | None]
     gathered: Gathered[T] = Gathered()
     waiting = iter(pods)
     deadline = asyncio.get_running_loop().time() + _ALL_SECONDS
-    silent_nodes: set[str] = set()
+    has_answered: dict[str, bool] = {}  # by node; one that never has is not asked again
 
     async def work() -> None:
         for pod in waiting:
             node, left = pod.spec.node_name, deadline - asyncio.get_running_loop().time()
-            if left <= 0 or node in silent_nodes:
+            if left <= 0 or has_answered.get(node) is False:
                 gathered.missed[pod.name] = "no answer came in time"
                 continue
             try:
                 if (value := await asyncio.wait_for(read(pod), _ONE_SECONDS)) is not None:
                     gathered.found[pod.name] = value
+                has_answered[node] = True
             except TimeoutError:
-                silent_nodes.add(node)
+                has_answered.setdefault(node, False)
                 gathered.missed[pod.name] = "no answer came in time"
             except KubeError as error:
                 gathered.missed[pod.name] = str(error)
