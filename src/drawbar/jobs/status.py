@@ -17,6 +17,7 @@ FAILED = "Failed"
 MAX_FINDINGS = 12
 MAX_FINDING_PODS = 5
 MAX_FAILURES = 10
+MAX_PAST_ATTEMPTS = 10
 MAX_OUTPUT_BYTES = 2048
 MAX_MESSAGE_BYTES = 1500
 
@@ -63,6 +64,14 @@ class Failure(_Stored, frozen=True):
     disruption: bool = False
 
 
+class PastAttempt(_Stored, frozen=True):
+    attempt: int
+    start_time: datetime  # when it began to create pods
+    end_time: datetime
+    running_time: datetime | None = None
+    replicas: dict[str, int] = {}  # by role, at its end
+
+
 class RoleMemory(_Stored, frozen=True):
     """The replicas of one role in this attempt, as index ranges (`0-3,7`) or counts (`0-3=2`)."""
 
@@ -105,6 +114,7 @@ class Status(_Stored, frozen=True):
     reason: str = ""
     findings: tuple[Finding, ...] = ()
     failures: tuple[Failure, ...] = ()
+    past_attempts: tuple[PastAttempt, ...] = ()
     memory: Memory | None = None
 
     def condition(self, type_: str) -> Condition | None:

@@ -15,7 +15,14 @@ from drawbar.jobs.observed import NAME_TAKEN, Observed
 from drawbar.jobs.pods import Pod
 from drawbar.jobs.settings import read_settings
 from drawbar.jobs.site import Site
-from drawbar.jobs.status import MAX_FAILURES, Failure, Memory, moment
+from drawbar.jobs.status import (
+    MAX_FAILURES,
+    MAX_PAST_ATTEMPTS,
+    Failure,
+    Memory,
+    PastAttempt,
+    moment,
+)
 from drawbar.plan.actions import Action, Delete, Event
 from drawbar.plan.ledger import Ledger
 from drawbar.plan.standing import Standing, judge
@@ -115,6 +122,10 @@ class Draft:
 
     def begin_attempt(self, delay_seconds: float = 0, *, afresh: bool = False) -> None:
         """Disown every pod. They are deleted once the status that says so is written."""
+        if began := self.memory.attempt_time:
+            ran, sizes = self.memory.running_time, dict(self.ledger.sizes)
+            past = PastAttempt(self.attempt, began, moment(self.now), ran, sizes)
+            self.set(past_attempts=(*self.status.past_attempts, past)[-MAX_PAST_ATTEMPTS:])
         self.attempt += 1
         self.ledger = Ledger() if afresh or not self.roles else self._lasting_work()
         self.current = {}
