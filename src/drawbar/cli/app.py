@@ -16,6 +16,7 @@ import typer
 from drawbar import __version__
 from drawbar.cli.check import check
 from drawbar.cli.convert import convert
+from drawbar.cli.dashboard import dashboard
 from drawbar.cli.doctor import doctor
 from drawbar.cli.everyday import delete, logs, resume, suspend, wait
 from drawbar.cli.job_flags import WithArguments
@@ -43,6 +44,7 @@ app.command(cls=WithArguments)(submit)
 app.command("list")(list_)
 app.command()(logs)
 app.command()(why)
+app.command()(dashboard)
 app.command()(wait)
 app.command()(suspend)
 app.command()(resume)

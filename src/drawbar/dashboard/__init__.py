@@ -1,0 +1,1 @@
+"""A read-only web page of the jobs on a cluster, served on loopback."""

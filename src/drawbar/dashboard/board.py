@@ -1,0 +1,196 @@
+"""The list of jobs, kept current by one set of watches however many pages are open."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, structs
+
+from drawbar.dashboard.channel import Channel
+from drawbar.findings.reasons import Reason
+from drawbar.findings.report import Report, build_report
+from drawbar.jobs.labels import OPERATOR_NAME
+from drawbar.jobs.model import Job
+from drawbar.jobs.pods import Metadata
+from drawbar.jobs.resources import gpu_count, pod_amounts
+from drawbar.jobs.status import FAILED, RUNNING, SUCCEEDED
+from drawbar.jobs.text import listed, printable
+from drawbar.kube.cache import Cache, State
+from drawbar.kube.errors import KubeError
+from drawbar.kube.resources import PODS
+from drawbar.remote.connection import Connection
+from drawbar.remote.watching import JobList, watch_jobs
+
+RETRY_SECONDS = 3.0
+_PACE_SECONDS = 0.25
+
+Tone = Literal["failed", "stuck", "running", "succeeded", "idle"]
+JobKey = tuple[str, str, str]  # namespace, kind in lower case, name
+
+
+class Row(Struct, frozen=True, kw_only=True, rename="camel"):
+    uid: str
+    namespace: str
+    kind: str
+    name: str
+    state: str
+    tone: Tone
+    reason: str
+    finding: str
+    ready: str
+    restarts: int
+    created: float
+    gpus_asked: int
+    gpus: int | None = None  # held; None if the pods cannot be read
+
+
+class _PodStatus(Struct):
+    phase: str = ""
+
+
+class _Pod(Struct):
+    metadata: Metadata
+    spec: dict[str, Any] = {}
+    status: _PodStatus = msgspec.field(default_factory=_PodStatus)
+
+
+class _Holding(Struct, frozen=True):
+    job_uid: str | None
+    gpus: int
+
+
+_POD = msgspec.json.Decoder(_Pod)
+
+
+def _holding(body: bytes) -> _Holding:
+    """As the scheduler counts: from when a pod has a node until it has ended or is gone."""
+    pod = _POD.decode(body)
+    holds = pod.spec.get("nodeName") and pod.status.phase not in ("Succeeded", "Failed")
+    return _Holding(pod.metadata.controller_uid, gpu_count(pod_amounts(pod.spec)) if holds else 0)
+
+
+def tone_of(report: Report) -> Tone:
+    if report.state in (FAILED, SUCCEEDED):
+        return "failed" if report.state == FAILED else "succeeded"
+    known = (Reason.__members__.get(finding.reason) for finding in report.findings)
+    if not report.state or any(r is None or (r.value.blocks and r.value.warns) for r in known):
+        return "stuck"
+    return "running" if report.state == RUNNING else "idle"
+
+
+def row_of(job: Job) -> Row:
+    report = build_report(job, (), now=0)  # only what is said of pods depends on the time
+    first = report.findings[0] if report.findings else None
+    told = next((f for f in report.findings if f.message == report.cause), first)
+    return Row(
+        uid=job.uid,
+        namespace=job.namespace,
+        kind=job.kind.name,
+        name=job.name,
+        state="Deleting" if job.deleting else report.state or "New",
+        tone=tone_of(report),
+        reason=printable(told.reason if told else ""),
+        finding=printable(report.cause or (told.message if told else "")),
+        ready=job.status.ready,
+        restarts=job.status.restarts or 0,
+        created=job.created,
+        gpus_asked=sum(r.replicas * gpu_count(pod_amounts(r.pod_spec)) for r in job.roles),
+    )
+
+
+class Board:
+    def __init__(self, connection: Connection, *, all_namespaces: bool) -> None:
+        self.connection = connection
+        self.namespace = None if all_namespaces else connection.namespace
+        self.jobs: dict[JobKey, Job] = {}
+        self.stale = ""  # why all this may be out of date
+        self._rows: dict[str, Row] = {}
+        self._hidden: list[str] = []
+        self._held: Counter[str | None] = Counter()
+        self._pods = Cache(
+            connection.client,
+            PODS,
+            _holding,
+            namespace=self.namespace,
+            labels=OPERATOR_NAME,
+            on_change=self._count,
+        )
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Raises if the jobs cannot be listed at the start. Later failures go into `stale`."""
+        listed_once = asyncio.Event()
+        jobs = asyncio.create_task(self._watch(listed_once))
+        ready = asyncio.create_task(listed_once.wait())
+        tasks = [jobs, ready, asyncio.create_task(self._pods.run())]
+        try:
+            await asyncio.wait([jobs, ready], return_when=asyncio.FIRST_COMPLETED)
+            if jobs.done():
+                jobs.result()
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def row(self, job: Job) -> Row:
+        return self._with_gpus(row_of(job))
+
+    async def show(self, channel: Channel) -> None:
+        """Send every row, and from then on those that change."""
+        sent: dict[str, Row] = {}
+        while True:
+            rows = {uid: self._with_gpus(row) for uid, row in self._rows.items()}
+            await channel.update(
+                "list",
+                changed=[row for uid, row in rows.items() if sent.get(uid) != row],
+                removed=[uid for uid in sent if uid not in rows],
+                notes=self._notes(),
+                stale=self.stale,
+            )
+            sent = rows
+            await asyncio.sleep(_PACE_SECONDS)
+
+    def _with_gpus(self, row: Row) -> Row:
+        is_known = self._pods.synced and self._pods.state is not State.FORBIDDEN
+        return structs.replace(row, gpus=self._held[row.uid]) if is_known else row
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self._hidden:
+            notes.append(f"You may not list {listed(self._hidden, 8)}, so those are not shown.")
+        if self._pods.state is State.FORBIDDEN:
+            notes.append("You may not list and watch pods, so the GPUs held are not known.")
+        return notes
+
+    def _count(self, old: _Holding | None, new: _Holding | None) -> None:
+        for holding, sign in ((old, -1), (new, 1)):
+            if holding:
+                self._held[holding.job_uid] += sign * holding.gpus
+                if not self._held[holding.job_uid]:
+                    del self._held[holding.job_uid]
+
+    async def _watch(self, listed_once: asyncio.Event) -> None:
+        while True:
+            lists = watch_jobs(self.connection, all_namespaces=self.namespace is None)
+            try:
+                async with contextlib.aclosing(lists):
+                    async for listing in lists:
+                        self._take(listing)
+                        listed_once.set()
+            except KubeError as error:
+                if not listed_once.is_set():
+                    raise
+                self.stale = str(error)
+            await asyncio.sleep(RETRY_SECONDS)
+
+    def _take(self, listing: JobList) -> None:
+        jobs = [each.job for each in listing.jobs]
+        rows = self._rows | {each.job.uid: row_of(each.job) for each in listing.changed}
+        self._rows = {job.uid: rows[job.uid] for job in jobs}
+        self.jobs = {(job.namespace, job.kind.singular, job.name): job for job in jobs}
+        self._hidden = [kind.plural for kind in listing.hidden]
+        self.stale = listing.stale

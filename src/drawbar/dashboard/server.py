@@ -1,0 +1,160 @@
+"""The HTTP server, and who may use it.
+
+The files are the same for everyone. All that comes from the cluster travels on WebSockets, which
+browsers do not ration as they do other streams, and only after the page has sent the token. The
+token is not a cookie, because a browser would hand that to any other port of this machine.
+"""
+
+import asyncio
+import contextlib
+import errno
+import os
+import re
+import secrets
+from collections.abc import AsyncIterator
+from importlib import resources
+from typing import Literal
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from drawbar.dashboard.board import Board
+from drawbar.dashboard.channel import Channel
+from drawbar.dashboard.job_page import show_job, show_logs
+from drawbar.jobs.text import printable
+
+USUAL_PORT = 8642
+_BAD_TOKEN = 4401
+_GREETING_SECONDS = 10
+# Any port, since a tunnel may end on another. A name that merely resolves to us is foreign.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cache-Control": "no-cache",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class CannotListen(Exception):
+    pass
+
+
+class _Greeting(msgspec.Struct):
+    """The one message that a page sends."""
+
+    token: str
+    view: Literal["list", "job", "logs"]
+    job: tuple[str, str, str] = ("", "", "")
+    replica: str = ""
+
+
+@contextlib.asynccontextmanager
+async def serving(board: Board, port: int | None) -> AsyncIterator[str]:
+    """Gives the address to open. With no port, it takes the usual one or else any."""
+    token = secrets.token_urlsafe(24)
+    runner = web.AppRunner(_application(board, token), access_log=None, shutdown_timeout=0.2)
+    await runner.setup()
+    try:
+        await _listen(runner, port)
+        # A fragment is never sent, so it reaches no log.
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}/#token={token}"
+    finally:
+        await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, port: int | None) -> None:
+    try:
+        await web.TCPSite(runner, "127.0.0.1", USUAL_PORT if port is None else port).start()
+    except OSError as error:
+        if port is not None or error.errno != errno.EADDRINUSE:
+            raise CannotListen(
+                f"--port: cannot listen on 127.0.0.1:{USUAL_PORT if port is None else port} "
+                f"({os.strerror(error.errno or 0)}); choose another, or 0 for any"
+            ) from error
+        await _listen(runner, 0)
+
+
+def _application(board: Board, token: str) -> web.Application:
+    folder = resources.files(__package__) / "static"
+    files = {each.name: each.read_bytes() for each in folder.iterdir()}
+
+    async def file(request: web.Request) -> web.Response:
+        name = request.match_info.get("file", "index.html")
+        type_ = _TYPES.get(name.rpartition(".")[2])
+        if name not in files or not type_:
+            raise web.HTTPNotFound
+        return web.Response(body=files[name], content_type=type_, charset="utf-8")
+
+    async def live(request: web.Request) -> web.WebSocketResponse:
+        socket = web.WebSocketResponse(max_msg_size=4096, heartbeat=30, compress=False)
+        await socket.prepare(request)
+        if greeting := await _admitted(socket, token):
+            await _until_closed(socket, asyncio.create_task(_show(board, greeting, socket)))
+        else:
+            await socket.close(code=_BAD_TOKEN)
+        return socket
+
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    app = web.Application(middlewares=[_refuse_strangers])
+    app.on_response_prepare.append(add_headers)
+    app.router.add_get("/", file)
+    app.router.add_get("/jobs/{namespace}/{kind}/{name}", file)
+    app.router.add_get("/static/{file}", file)
+    app.router.add_get("/live", live)
+    return app
+
+
+@web.middleware
+async def _refuse_strangers(request: web.Request, handler: Handler) -> web.StreamResponse:
+    host = request.headers.get("Host", "")
+    own_origin = f"http://{host}"
+    if not _OWN_HOST.fullmatch(host) or request.headers.get("Origin", own_origin) != own_origin:
+        raise web.HTTPForbidden(
+            text="The dashboard answers only its own pages, at 127.0.0.1 or localhost.\n"
+        )
+    return await handler(request)
+
+
+async def _admitted(socket: web.WebSocketResponse, token: str) -> _Greeting | None:
+    try:
+        message = await socket.receive_str(timeout=_GREETING_SECONDS)
+        greeting = msgspec.json.decode(message, type=_Greeting)
+    except (TimeoutError, TypeError, msgspec.DecodeError):
+        return None
+    return greeting if secrets.compare_digest(greeting.token.encode(), token.encode()) else None
+
+
+async def _until_closed(socket: web.WebSocketResponse, showing: asyncio.Task[None]) -> None:
+    closed = asyncio.create_task(socket.receive())
+    try:
+        await asyncio.wait([showing, closed], return_when=asyncio.FIRST_COMPLETED)
+        if showing.done():
+            with contextlib.suppress(ConnectionError):
+                showing.result()
+    finally:
+        showing.cancel()
+        closed.cancel()
+        await asyncio.gather(showing, closed, return_exceptions=True)
+
+
+async def _show(board: Board, greeting: _Greeting, socket: web.WebSocketResponse) -> None:
+    channel, origin = Channel(socket), printable(board.connection.client.cluster.origin)
+    await channel.send("hello", origin=origin, namespace=board.namespace)
+    match greeting.view:
+        case "list":
+            await board.show(channel)
+        case "job":
+            await show_job(board, greeting.job, channel)
+        case "logs":
+            await show_logs(board, greeting.job, greeting.replica, channel)

@@ -1,0 +1,209 @@
+"""What a job and each of its replicas did when, as far as that is recorded.
+
+A pod has its own times, which go with it. The status keeps only each attempt's times and the
+failures, so for a pod that is gone a lane names the stretch, and the page draws the job's lane
+there in a lighter form.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from drawbar.findings.failures import describe
+from drawbar.findings.report import ReplicaRow
+from drawbar.frameworks.registry import framework_of
+from drawbar.jobs.model import Job, Replica
+from drawbar.jobs.pods import ContainerStatus, Pod
+from drawbar.jobs.status import Failure, seconds_of
+from drawbar.jobs.text import printable
+from drawbar.remote.logs import replica_name
+
+_SAME_EXIT_SECONDS = 2
+
+
+class Span(NamedTuple):
+    phase: Literal["waiting", "starting", "running"]
+    start: float
+    end: float | None  # None while it goes on
+
+
+class Mark(NamedTuple):
+    """A failure."""
+
+    time: float
+    text: str
+
+
+class Attempt(Struct, frozen=True):
+    number: int
+    start: float
+    running: float | None
+    end: float | None
+    replicas: Mapping[str, int]
+
+
+class Lane(Struct, frozen=True, kw_only=True):
+    replica: str
+    state: str
+    node: str
+    spans: list[Span]
+    marks: list[Mark]
+    gone: list[tuple[float, float]]  # when it had pods that no longer exist
+
+
+class Timeline(Struct, frozen=True):
+    attempts: list[Attempt]
+    spans: list[Span]  # of the job as a whole
+    marks: list[Mark]
+    lanes: list[Lane]
+
+
+def build_timeline(job: Job, pods: Sequence[Pod], rows: Sequence[ReplicaRow]) -> Timeline:
+    """`rows` are those of the report on the same pods."""
+    attempts, framework = _attempts(job), framework_of(job)
+    by_name, states = {pod.name: pod for pod in pods}, {row.pod: row for row in rows}
+    trainers = {role.name: role.container for role in job.roles}
+    failures: dict[str, list[Failure]] = defaultdict(list)
+    for failure in job.status.failures:
+        failures[failure.pod].append(failure)
+    lanes = []
+    for replica in job.replicas():
+        name = framework.pod_name(job, replica)
+        pod, row = by_name.get(name), states.get(name)
+        trainer = pod.container(trainers[replica.role]) if pod else None
+        marks = [_mark(failure) for failure in failures[name]]
+        lanes.append(
+            Lane(
+                replica=replica_name(job, name),
+                state=printable(row.state) if row else "",
+                node=row.node if row else "",
+                spans=_lasting(_pod_spans(pod, trainer)) if pod else [],
+                marks=[*marks, *_unrecorded_exit(trainer, row, marks)],
+                gone=list(_gone(replica, pod, attempts, failures[name])),
+            )
+        )
+    marks = [_mark(failure) for failure in job.status.failures]
+    return Timeline(attempts, _lasting(_job_spans(job, attempts)), marks, lanes)
+
+
+def _seconds(time: datetime | None) -> float | None:
+    return time.timestamp() if time else None
+
+
+def _lasting(spans: Iterator[Span]) -> list[Span]:
+    return [span for span in spans if span.end is None or span.end >= span.start]
+
+
+def _mark(failure: Failure) -> Mark:
+    return Mark(failure.time.timestamp(), printable(describe(failure)))
+
+
+def _attempts(job: Job) -> list[Attempt]:
+    status, memory = job.status, job.status.memory
+    attempts = [
+        Attempt(
+            past.attempt,
+            past.start_time.timestamp(),
+            _seconds(past.running_time),
+            past.end_time.timestamp(),
+            past.replicas,
+        )
+        for past in status.past_attempts
+    ]
+    if memory and memory.attempt_time:
+        start, running = memory.attempt_time.timestamp(), _seconds(memory.running_time)
+        end = None
+        if status.is_finished:  # the completion time is rounded down to a second
+            end = max(seconds_of(status.completion_time), running or start)
+        sizes = {name: role.size for name, role in memory.roles.items()}
+        attempts.append(Attempt(status.attempt or 0, start, running, end, sizes))
+    return attempts
+
+
+def _job_spans(job: Job, attempts: Sequence[Attempt]) -> Iterator[Span]:
+    status = job.status
+    if not attempts and not status.attempt and (status.memory or not status.state):
+        if not status.is_finished:
+            yield Span("waiting", job.created, None)
+    elif attempts and attempts[0].number == 0:
+        # A job that was taken over from another operator began before its first attempt.
+        began = min(attempts[0].start, seconds_of(status.start_time, attempts[0].start))
+        yield Span("waiting", job.created, began)
+    for position, attempt in enumerate(attempts, 1):
+        yield Span("starting", attempt.start, attempt.running or attempt.end)
+        if attempt.running:
+            yield Span("running", attempt.running, attempt.end)
+        if attempt.end and position < len(attempts):
+            yield Span("waiting", attempt.end, attempts[position].start)
+        elif attempt.end and attempt.number != status.attempt:
+            yield Span("waiting", attempt.end, _seconds(status.completion_time))
+
+
+def _pod_spans(pod: Pod, trainer: ContainerStatus | None) -> Iterator[Span]:
+    created, over = _seconds(pod.metadata.creation_timestamp), _end_of(pod)
+    placed = pod.condition("PodScheduled")
+    if created is None:
+        return
+    if not pod.spec.node_name:
+        yield Span("waiting", created, over)
+        return
+    begun = seconds_of(placed.last_transition_time, created) if placed else created
+    if begun > created:
+        yield Span("waiting", created, begun)
+    runs = list(_runs(trainer, over)) if trainer else []
+    if not runs:
+        yield Span("starting", begun, over)
+    elif trainer and len(runs) > trainer.restart_count:  # or else the first run is forgotten
+        yield Span("starting", begun, runs[0].start)
+    yield from runs
+    if runs and runs[0].end and len(runs) == 2:
+        yield Span("waiting", runs[0].end, runs[1].start)
+    elif runs and runs[0].end and trainer and trainer.state.waiting:
+        yield Span("waiting", runs[0].end, over)
+
+
+def _runs(trainer: ContainerStatus, over: float | None) -> Iterator[Span]:
+    for ended in (trainer.last_state.terminated, trainer.state.terminated):
+        # A container that could not be started is said to have done so in 1970.
+        if ended and ended.finished_at and seconds_of(ended.started_at) > 0:
+            yield Span("running", seconds_of(ended.started_at), ended.finished_at.timestamp())
+    if trainer.state.running and trainer.state.running.started_at:
+        yield Span("running", trainer.state.running.started_at.timestamp(), over)
+
+
+def _end_of(pod: Pod) -> float | None:
+    """The last that is known of a pod that has ended or lost its node."""
+    if not pod.has_ended:
+        return _seconds(pod.node_lost_time)
+    changes = (seconds_of(each.last_transition_time) for each in pod.status.conditions)
+    return max([seconds_of(pod.metadata.creation_timestamp), *changes])
+
+
+def _unrecorded_exit(
+    trainer: ContainerStatus | None, row: ReplicaRow | None, marks: Sequence[Mark]
+) -> Iterator[Mark]:
+    """The status records the cause of a failure, and not the peers that fell with it."""
+    ended = trainer.last_exit if trainer else None
+    if ended and ended.exit_code and ended.finished_at and row and row.state != "Stopped":
+        time = ended.finished_at.timestamp()
+        if all(abs(mark.time - time) > _SAME_EXIT_SECONDS for mark in marks):
+            yield Mark(time, f"{row.pod} exited with code {ended.exit_code}.")
+
+
+def _gone(
+    replica: Replica, pod: Pod | None, attempts: Sequence[Attempt], failures: Sequence[Failure]
+) -> Iterator[tuple[float, float]]:
+    for attempt in attempts:
+        if replica.number >= attempt.replicas.get(replica.role, 0):
+            continue
+        labels = pod.metadata.labels if pod else None
+        is_here = labels and (labels.attempt or "0") == str(attempt.number)
+        if attempt.end and not is_here:
+            yield attempt.start, attempt.end
+        elif not (is_here and labels and labels.replacement == "0"):
+            ends = [each.time.timestamp() for each in failures if each.attempt == attempt.number]
+            if ends:
+                yield attempt.start, ends[-1]
