@@ -195,7 +195,8 @@ class _Walk:
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    yield from self._entry(Path(entry.path), entry.is_dir(), rules)
+                    is_folder = os.path.isdir(entry)  # noqa: PTH112 (quiet on a loop of links)
+                    yield from self._entry(Path(entry.path), is_folder, rules)
         except OSError as error:
             stop(f"{error.filename} cannot be read: {error.strerror}; mend that, or ignore it")
 

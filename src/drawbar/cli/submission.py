@@ -66,7 +66,7 @@ class Submission:
             job = await self._create(connection, may_rename and bool(self._built.script))
             where = f"namespace {job.namespace} of {connection.client.cluster.origin}"
             self._terminal.note(f"Submitted {job.kind.name} {job.name} to {where}.")
-            if QUEUE_LABEL in job.labels and not job.policy.suspend and not job.status.state:
+            if QUEUE_LABEL in job.labels and not job.policy.suspend:
                 warn(
                     f"Kueue did not hold the job, so it does not wait in {job.labels[QUEUE_LABEL]}"
                 )

@@ -73,7 +73,9 @@ async def read_logs(
 ) -> AsyncGenerator[Output, None]:
     """What the present pods have printed, in order of time."""
     selected_replicas(job, selection)
-    readers = list(_readers(connection, job, await pods_of(connection, job), selection))
+    pods = await pods_of(connection, job)
+    _check_container(job, pods, selection.container)
+    readers = list(_readers(connection, job, pods, selection))
     async with contextlib.aclosing(_history(job, readers, selection.tail, is_last=True)) as history:
         async for output in history:
             yield output
@@ -86,6 +88,7 @@ async def follow_logs(
     selected_replicas(job, selection)
     async with contextlib.aclosing(watch_job(connection, job)) as views:
         first = await anext(views)
+        _check_container(job, first.pods, selection.container)
         readers = list(_readers(connection, job, first.pods, selection))
         following = _Following(connection, first.job, selection, most_streams)
         async with contextlib.aclosing(_history(job, readers, selection.tail)) as history:
@@ -102,6 +105,15 @@ async def follow_logs(
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
+
+
+def _check_container(job: Job, pods: Sequence[Pod], container: str | None) -> None:
+    """Against the pods, since a sidecar that was injected is in no template."""
+    names = {c.name for pod in pods for c in pod.spec.containers}
+    names |= {c.name for pod in pods for c in pod.spec.init_containers}
+    if container and names and container not in names:
+        choices = listed(sorted(names), 6)
+        raise KubeError(f"{job.name} has no container {container!r}; it has {choices}")
 
 
 def _is_selected(selection: Selection, replica: str, role: str) -> bool:

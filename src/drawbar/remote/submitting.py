@@ -57,7 +57,7 @@ async def try_job(connection: Connection, manifest: Manifest) -> None:
 
 
 async def create_job(connection: Connection, manifest: Manifest, code: Manifest | None) -> Job:
-    """On any failure, or if it is cancelled, it takes back what it made."""
+    """Returns the job as first stored. If it fails or is cancelled, it takes the job back."""
     wanted = read_job(manifest)
     resource, namespace = resource_of(wanted.kind), connection.namespace
     if code is None:
@@ -77,7 +77,8 @@ async def create_job(connection: Connection, manifest: Manifest, code: Manifest 
             return job
         release = merged(release, {"metadata": {"uid": job.uid}})
         with _in_words(connection, "patch", resource):
-            return _job(await connection.client.patch(resource, namespace, job.name, release))
+            await connection.client.patch(resource, namespace, job.name, release)
+        return job
     except NameTaken:
         raise
     except (KubeError, asyncio.CancelledError) as error:

@@ -111,11 +111,17 @@ async def watch_job(
     """A view at once, after each change and at least every second. The last has `is_gone`."""
     client, live = connection.client, _Live()
     labels = ",".join(f"{key}={value}" for key, value in framework_of(job).job_labels(job).items())
-    shared: dict[str, Any] = {"namespace": job.namespace, "on_change": live.wake}
-    jobs = Cache(
-        client, resource_of(job.kind), _stored, fields=f"metadata.name={job.name}", **shared
-    )
-    pods = Cache(client, PODS, _POD.decode, labels=labels, **shared)
+
+    def keep(_: StoredJob | None, new: StoredJob | None) -> None:
+        """With a time to live of 0, a job ends and is gone between two views."""
+        nonlocal job
+        job = new.job if new and new.job.uid == job.uid else job
+        live.wake()
+
+    place, named = job.namespace, f"metadata.name={job.name}"
+    resource = resource_of(job.kind)
+    jobs = Cache(client, resource, _stored, namespace=place, fields=named, on_change=keep)
+    pods = Cache(client, PODS, _POD.decode, namespace=place, labels=labels, on_change=live.wake)
     caches: list[Cache[Any]] = [jobs, pods] if with_pods else [jobs]
     async with live.running(caches):
         for cache in caches:
@@ -127,7 +133,6 @@ async def watch_job(
             if stored is None or stored.job.uid != job.uid:
                 yield JobView(job, own, is_gone=True)
                 return
-            job = stored.job
             yield JobView(job, own, stale=live.stale())
             await live.next_change()
 

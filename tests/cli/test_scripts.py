@@ -1,0 +1,221 @@
+"""Scripts as jobs, and the code that travels, as `--dry-run` shows them."""
+
+import base64
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from drawbar.jobs.scripts import name_for
+from drawbar.local.variables import expand
+from tests.local.project import said
+from tests.support.commands import write_files
+from tests.support.jobs import pytorch, role
+
+SUBMIT = ("submit", "train.py", "--image", "trainer:1", "--dry-run")
+
+
+@pytest.fixture(autouse=True)
+def script(tmp_path):
+    write_files(tmp_path, {"train.py": "print('hello')\n"})
+
+
+def pod_of(job, name="Worker"):
+    return job["spec"]["pytorchReplicaSpecs"][name]["template"]["spec"]
+
+
+def files_in(printed):
+    """By path in the working directory: what a pod would find there, and its mode."""
+    holder, job = yaml.safe_load_all(printed)
+    data = {key: text.encode() for key, text in holder.get("data", {}).items()}
+    data |= {key: base64.b64decode(text) for key, text in holder.get("binaryData", {}).items()}
+    (source,) = (v["configMap"] for v in pod_of(job)["volumes"] if "configMap" in v)
+    assert source["name"] == holder["metadata"]["name"]
+    return {i["path"].partition("/")[2]: (data[i["key"]], i.get("mode")) for i in source["items"]}
+
+
+def test_run_and_submit_build_the_same_job(drawbar):
+    flags = ["--nodes", 4, "--gpus", 8, "--queue", "team", "--retries", 2, "--env", "A=$(B)"]
+    flags += ["--volume", "data:/data:ro", "--volume", "data:/out", "--secret", "hub"]
+    flags += ["--memory", "64Gi", "--shm", "8Gi", "--", "--lr", "0.1"]
+    here = yaml.safe_load(drawbar("run", *SUBMIT[1:], *flags).stdout)
+    _, there = yaml.safe_load_all(drawbar(*SUBMIT, *flags).stdout)
+
+    pod = pod_of(there)
+    trainer = pod["containers"][0]
+    assert trainer.pop("workingDir") == "/code"
+    for entries in (pod["volumes"], trainer["volumeMounts"]):
+        entries[:] = [each for each in entries if not each["name"].startswith("drawbar-")]
+    assert here == there
+    assert trainer["command"] == ["torchrun", "--", "train.py", "--lr", "0.1"]
+    assert trainer["resources"] == {"limits": {"nvidia.com/gpu": "8", "memory": "64Gi"}}
+    assert expand(trainer["env"][0]["value"], {"B": "b"}) == "$(B)"
+    assert [m.get("readOnly") for m in trainer["volumeMounts"]] == [None, True, None]
+    assert [len(pod["volumes"]), pod["volumes"][0]["emptyDir"]["sizeLimit"]] == [2, "8Gi"]
+    assert there["spec"]["runPolicy"] == {"backoffLimit": 2}
+    assert there["metadata"]["labels"] == {"kueue.x-k8s.io/queue-name": "team"}
+
+
+def test_what_a_dry_run_prints_passes_check(drawbar, tmp_path):
+    write_files(tmp_path, {"job.yaml": drawbar(*SUBMIT, "--nodes", 2, "--gpus", 8).stdout})
+    assert "no problems" in drawbar("check", "job.yaml").stdout
+
+
+def test_a_shell_script_runs_once_on_each_node_with_its_arguments(drawbar, tmp_path):
+    write_files(tmp_path, {"src/go.sh": 'printf "%s\\n" "$RANK" "$(basename "$PWD")" "$@"\n'})
+    out = drawbar("run", "src/go.sh", "--nodes", 2, "--", "a  b", "$(RANK)", "$$").stdout
+    assert said(out, "worker-1") == ["1", "src", "a  b", "$(RANK)", "$$"]
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        ("Train_GPT2.v3.py", "train-gpt2-v3"),
+        ("01 fit.py", "job-01-fit"),
+        ("訓練.py", "job"),
+        ("a" * 43 + "_b.py", "a" * 43),
+    ],
+)
+def test_any_script_gives_a_valid_name(file, name):
+    assert name_for(file) == name
+
+
+def test_files_travel_unchanged(drawbar, tmp_path):
+    files = {
+        "lib/deep/model.py": b"x = 1\r\n",
+        "weights.bin": bytes(range(256)),
+        "..odd name: é$(X).txt": "\ufeff \n\u2028".encode(),
+        "lib/__init__.py": b"",
+        "lib/go": b"#!/bin/sh\n\ttrue \n",
+    }
+    write_files(tmp_path, files)
+    (tmp_path / "lib/go").chmod(0o755)
+    (tmp_path / "link.py").symlink_to("lib/deep/model.py")
+    found = files_in(drawbar(*SUBMIT, "--code", ".").stdout)
+    files |= {"link.py": b"x = 1\r\n", "train.py": b"print('hello')\n"}
+    assert found == {k: (v, 0o755 if k == "lib/go" else None) for k, v in files.items()}
+
+
+@pytest.mark.parametrize(
+    ("ignores", "left"),
+    [
+        ({}, "a.log data/a.log data/b.py src/a.log src/c.py"),
+        ({".gitignore": "*.log\ntrain.py\n"}, "data/b.py src/c.py"),
+        ({".gitignore": "*.log\n/data/\n", "src/.gitignore": "!a.log"}, "src/a.log src/c.py"),
+        ({".gitignore": "data/\n!data/b.py\n!\n"}, "a.log src/a.log src/c.py"),
+        ({".gitignore": "*.log\r\ndata\r\n".encode("utf-16")}, "src/c.py"),
+        ({"../.gitignore": "/project/data\n", "../.git/info/exclude": "*.log"}, "src/c.py"),
+        (
+            {"../.gitignore": "project/\n", "../.git/HEAD": "", ".gitignore": "*.log\ndata"},
+            "src/c.py",
+        ),
+        ({".dockerignore": "*.log\n./data/\n"}, "src/a.log src/c.py"),
+        ({".dockerignore": "\ufeff**/*.log\n# data\n"}, "data/b.py src/c.py"),
+        ({".dockerignore": "*\n!src\nsrc/*.log\n!data/b.py\n"}, "data/b.py src/c.py"),
+    ],
+)
+def test_ignore_files_are_honoured(drawbar, tmp_path, ignores, left):
+    names = "train.py a.log data/a.log data/b.py src/a.log src/c.py src/__pycache__/c.pyc"
+    files = dict.fromkeys([*names.split(), "env/pyvenv.cfg", "env/lib/big.py"], "")
+    write_files(tmp_path / "project", files | ignores)
+    printed = drawbar("submit", "project/train.py", *SUBMIT[2:], "--code", "project").stdout
+    assert sorted(files_in(printed)) == [*left.split(), "train.py"]
+
+
+def test_likely_secrets_and_links_that_lead_out_are_left_out_and_named(drawbar, tmp_path):
+    key = "-----BEGIN RSA PRIVATE KEY-----\n" + "hunter2" * 9
+    secrets = {".env": "hunter2", ".aws/config": "hunter2", "a/server.pem": "", "notes.txt": key}
+    harmless = {".env.example": "", "secrets.py": "", "train.py": ""}
+    write_files(tmp_path / "code", secrets | harmless)
+    (tmp_path / "code/settings").symlink_to(".env")
+    (tmp_path / "code/outside").symlink_to(tmp_path / "train.py")
+    (tmp_path / "code/loop").symlink_to("loop")
+    os.mkfifo(tmp_path / "code/pipe")
+    done = drawbar("submit", "code/train.py", *SUBMIT[2:], "--code", "code")
+    assert files_in(done.stdout).keys() == harmless.keys()
+    assert "secrets: .aws/, .env, a/server.pem, notes.txt and settings." in done.stderr
+    assert all(f"{name} (" in done.stderr for name in ("outside", "loop", "pipe"))
+    assert "hunter2" not in done.stdout + done.stderr
+
+
+def test_too_much_code_names_the_largest_files(drawbar, tmp_path):
+    write_files(tmp_path, {"data/b.csv": b"x" * 4096})
+    with (tmp_path / "model.pt").open("wb") as file:
+        file.truncate(40 << 30)
+    error = drawbar(*SUBMIT, "--code", ".", status=2).stderr
+    assert "model.pt (40.0 GiB), data/b.csv (4.0 KiB), train.py" in error
+
+
+def test_many_files_are_mounted_by_folder_and_too_many_are_refused(drawbar, tmp_path):
+    write_files(tmp_path, {f"lib/{n}.py": "" for n in range(150)})
+    done = drawbar(*SUBMIT, "--code", ".")
+    mounts = pod_of(list(yaml.safe_load_all(done.stdout))[1])["containers"][0]["volumeMounts"]
+    assert [m["mountPath"] for m in mounts] == ["/code", "/code/lib", "/code/train.py", "/dev/shm"]
+    assert "subfolders are read-only" in done.stderr
+    write_files(tmp_path, {f"images/{n}": "" for n in range(400)})
+    assert "images/ (400), lib/ (150)" in drawbar(*SUBMIT, "--code", ".", status=2).stderr
+
+
+def test_a_script_that_imports_its_neighbours_is_told_that_they_stay(drawbar, tmp_path):
+    write_files(tmp_path, {"train.py": "import os, model\nfrom data.sets import a", "model.py": ""})
+    write_files(tmp_path, {"data/sets.py": ""})
+    assert "imports data and model from its folder" in drawbar(*SUBMIT).stderr
+
+
+def test_code_and_overrides_reach_every_role_of_a_manifest(drawbar, tmp_path):
+    job = pytorch(Master=role(workingDir="/app", env=[{"name": "A", "value": "1"}]))
+    secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"pin": "hunter2"}}
+    write_files(tmp_path, {"job.yaml": yaml.safe_dump_all([job, secret]), "src/a.py": ""})
+    flags = ["--code", "src", "--env", "A=2", "--name", "other", "--dry-run", "-o", "json"]
+    done = drawbar("submit", "job.yaml", *flags, "--", "python", "a.py")
+    holder, job = json.loads(done.stdout)["items"]
+    assert (holder["metadata"]["namespace"], job["metadata"]["name"]) == ("ml", "other")
+    for name in ("Master", "Worker"):
+        (trainer,) = pod_of(job, name)["containers"]
+        assert (trainer["workingDir"], trainer["command"]) == ("/code", ["python", "a.py"])
+        assert trainer["env"] == [{"name": "A", "value": "2"}]
+        assert trainer["volumeMounts"][1]["mountPath"] == "/code/a.py"
+    assert "not /app" in done.stderr
+    assert "hunter2" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["submit", "train.py"], "--image is missing"),
+        ([*SUBMIT, "--lr", "1"], "FILE -- --lr VALUE"),
+        ([*SUBMIT, "--image", "https://a b"], "--image: got"),
+        ([*SUBMIT, "--name", "My_Job"], "--name: got 'My_Job'"),
+        ([*SUBMIT, "--name", "a" * 60], "--name: gives the pod name"),
+        ([*SUBMIT, "--nodes", "99999"], "--nodes: "),
+        ([*SUBMIT, "--queue", "A B"], "--queue: got"),
+        ([*SUBMIT, "--memory", "64GB"], "such as 512Mi or 64Gi"),
+        ([*SUBMIT, "--memory", "64"], "with its unit"),
+        ([*SUBMIT, "--volume", "./data:/data"], "datasets:/data"),
+        ([*SUBMIT, "--volume", "a:/x", "--volume", "b:/x/"], "/x is mounted twice"),
+        ([*SUBMIT, "--volume", "a:/code"], "where the code goes"),
+        ([*SUBMIT, "--code", "train.py"], "is not a folder"),
+        ([*SUBMIT, "--code", "src"], "is not inside src"),
+        ([*SUBMIT, "--follow"], "leave one of them out"),
+        ([*SUBMIT, "--", "\udcff"], "not UTF-8"),
+        (["run", "absent.py"], "absent.py is not a file"),
+        (["run", "a.ipynb"], "nbconvert"),
+        (["run", "train.py", "--workers", "2"], "use --nodes"),
+        (["run", "train.py", "--nodes", "500"], "shrink it with --nodes"),
+        (["run", "job.json", "--gpus", "2"], "--gpus is for a script"),
+        (["submit", "job.json", "-n", "other"], "ml and other"),
+        (["wait", "job", "--timeout", "10"], "such as 90s"),
+    ],
+)
+def test_bad_usage_gets_a_remedy(drawbar, tmp_path, arguments, advice):
+    write_files(tmp_path, {"job.json": json.dumps(pytorch()), "src/a.py": ""})
+    assert advice in drawbar(*arguments, status=2).stderr
+
+
+def test_help_imports_nothing_that_commands_need():
+    code = "import sys, drawbar.cli.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"aiohttp", "asyncio", "msgspec", "pathspec", "yaml"}.intersection(loaded)
