@@ -93,7 +93,7 @@ def test_a_take_over_left_half_done(admin, undo):
     spec = {"selector": {"matchLabels": labels}, "template": template}
     admin.create("deployments", "training-operator", APPS, spec=spec)
     theirs = mark_ready(admin, "training-operator", undo)
-    admin.create("services", "hook", spec={"ports": [{"port": 443}]})
+    admin.create("services", "hook", spec={"clusterIP": "None", "ports": [{"port": 443}]})
     add_webhook(server, undo, {"service": {"namespace": admin.namespace, "name": "hook"}})
     old = copy.deepcopy(FRAMEWORKS["JAXJob"].definitions()[0])
     del old["spec"]["versions"][0]["additionalPrinterColumns"]
@@ -149,8 +149,7 @@ def test_an_operator_on_a_laptop_shows_by_its_lease(admin):
     flags = "--leader-elect", f"--namespace={admin.namespace}", "--enable-scheme=JAXJob"
     with Operator(admin.server, *flags, kubeconfig=admin.kubeconfig) as operator:
         eventually(lambda: "renews its Lease" in admin.run("doctor").stdout)
-        operator.process.terminate()  # which gives the Lease up
-        operator.process.wait(60)
+        operator.stop()  # which gives the Lease up
     assert [level for level, _ in said(admin.results("doctor"), "operator")] == ["error"]
 
 

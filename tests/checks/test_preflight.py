@@ -158,7 +158,10 @@ def test_no_cluster_and_expired_credentials_give_one_line(server, command):
     expired, lost = Person(server, "default", token="expired"), Person(server, "default")
     closed = {"server": f"https://127.0.0.1:{free_ports(1)[0]}"}
     server.write_kubeconfig(lost.kubeconfig, cluster=closed)
-    for person, words in ((expired, "log in again"), (lost, closed["server"])):
+    nobody = Person(server, "default")
+    server.write_kubeconfig(nobody.kubeconfig, user={})
+    cases = {expired: "log in again", lost: closed["server"], nobody: "read nothing"}
+    for person, words in cases.items():
         done = person.run(*command)
         (line,) = done.stderr.splitlines()
         assert (done.exit_code, done.stdout, words in line) == (2, "", True)

@@ -67,7 +67,7 @@ def judge_user(wanted: Sequence[Right], denied: Sequence[Right] | Unknown) -> Re
         return Result(check, "ok", f"you may run, watch and delete jobs in namespace {namespace}")
     may_create = any(right.verb == "create" and right not in denied for right in wanted)
     level: Level = "warning" if may_create else "error"
-    remedy = f"check -n, or ask your cluster's administrator for the role edit or {NAME}-edit"
+    remedy = f"check -n, or ask your cluster's administrator for the roles edit and {NAME}-edit"
     return Result(check, level, f"in namespace {namespace} you may not {_words(denied)}", remedy)
 
 

@@ -108,7 +108,9 @@ def _with_sound_templates(job: Job) -> tuple[Role, ...]:
 async def _try_on_cluster(connection: "Connection", files: list[_Checked], target: Target) -> str:
     """Adds to each file's lines, and returns the summary's words for the cluster."""
     from drawbar.remote.preflight import Preflight
+    from drawbar.remote.reading import require_login
 
+    await require_login(connection.client)
     preflight = Preflight(connection, [each for file in files for each in file.others])
     for file in files:
         has_errors = any(line.level == "error" for line in file.lines)

@@ -22,9 +22,9 @@ from drawbar.kube import resources
 from drawbar.kube.client import Client
 from drawbar.kube.errors import Forbidden, NotFound
 from drawbar.kube.resources import Resource
-from drawbar.remote.connection import Connection, NotAllowed
+from drawbar.remote.connection import Connection
 from drawbar.remote.jobs import resource_of
-from drawbar.remote.reading import get, list_all, try_creating
+from drawbar.remote.reading import get, list_all, require_login, try_creating
 
 T = TypeVar("T")
 
@@ -38,13 +38,7 @@ _USUAL_HOMES = (OWN_NAMESPACE, "kubeflow", "kubeflow-system")
 async def examine(connection: Connection) -> list[Result]:
     client, namespace = connection.client, connection.namespace
     kinds = [framework.kind for framework in FRAMEWORKS.values()]
-    try:
-        await client.get_path("/api")  # `/version` answers anyone
-    except Forbidden:
-        raise NotAllowed(
-            f"{client.cluster.server} lets {client.cluster.origin} read nothing; log in, or ask "
-            "your cluster's administrator"
-        ) from None
+    await require_login(client)
     answers = await asyncio.gather(*(_versions(client, kind) for kind in kinds))
     versions = dict(zip(FRAMEWORKS, answers, strict=True))
     present = [kind for kind in kinds if kind.version in versions[kind.name]]

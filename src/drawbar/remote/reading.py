@@ -12,6 +12,7 @@ from drawbar.jobs.observed import Refusal
 from drawbar.kube.client import Client
 from drawbar.kube.errors import ApiError, BadName, Forbidden, NotFound, Unauthorized
 from drawbar.kube.resources import Resource
+from drawbar.remote.connection import NotAllowed
 
 T = TypeVar("T")
 
@@ -27,6 +28,17 @@ def _unknown(error: ApiError, verb: str, resource: Resource, namespace: str | No
         f" in namespace {namespace}" if namespace else " in all namespaces" * resource.namespaced
     )
     return Unknown(f"you may not {verb} {resource.plural}{place}")
+
+
+async def require_login(client: Client) -> None:
+    """With no identity, every check would say the same."""
+    try:
+        await client.get_path("/api")  # `/version` answers anyone
+    except Forbidden:
+        raise NotAllowed(
+            f"{client.cluster.server} lets {client.cluster.origin} read nothing; log in, or ask "
+            "your cluster's administrator"
+        ) from None
 
 
 async def get(
