@@ -88,7 +88,7 @@ def _is_ours(kind: Kind, crd: Manifest) -> bool:
     """Labels prove nothing, since they stay when another project's CRD is applied over one."""
     if kind.category:
         return kind.category in crd["spec"]["names"].get("categories", ())
-    roots = (each["schema"]["openAPIV3Schema"] for each in crd["spec"]["versions"])
+    roots = (each.get("schema", {}).get("openAPIV3Schema", {}) for each in crd["spec"]["versions"])
     statuses = (root.get("properties", {}).get("status", {}) for root in roots)
     return any("findings" in status.get("properties", {}) for status in statuses)
 
