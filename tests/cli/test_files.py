@@ -83,6 +83,7 @@ def test_check_as_json_and_warnings_alone_pass(file):
                 "file": "job.yaml",
                 "line": 9,
                 "severity": "warning",
+                "check": "manifest",
                 "path": "spec.pytorchReplicaSpecs.Worker.restartPolicy",
                 "message": "'never' is taken as Never; write it that way",
             }
