@@ -201,6 +201,21 @@ def test_a_watch_sees_a_job_suspended_resumed_and_deleted(team, faulty, drawbar)
     assert not team.jobs()
 
 
+def test_a_train_job_is_followed_and_suspended_like_any_other(team, drawbar):
+    example = Path(__file__).parents[2] / "examples/trainjob/torch.yaml"
+    log = "2030-01-01T00:00:00.000000001+02:00 epoch 1\n"
+    with (
+        team.kubelet.serving_logs(lambda _: (200, log)),
+        team.start("submit", example, "--name", "job", "--follow") as command,
+    ):
+        team.kubelet.start("job-node-0-0")
+        command.wait_for("node-0-0 | epoch 1")
+        drawbar("suspend", "job")
+        command.wait_for("Suspended: ")
+        assert command.stdout.count("epoch 1") == 1
+    assert rows(drawbar("list").stdout)[1][:3] == ["job", "TrainJob", "Suspended"]
+
+
 def test_wait_exits_with_the_result(team, drawbar):
     for name, code in (("good", 0), ("bad", 3)):
         drawbar(*SUBMIT, "--name", name)

@@ -116,6 +116,7 @@ def test_follow_gives_each_line_once_through_a_restart_and_fails_with_the_job(
         command.finish(1)
     lines = said(command.stdout, "worker-0")
     assert [line for line in lines if "go.sh" not in line] == expected("01", 20)
+    assert "travelled to /code are read-only" in command.stdout
     assert "again, as attempt 1" in command.stderr
     assert "PyTorchJob go Failed" in command.stdout.splitlines()[-1]
 
@@ -133,7 +134,9 @@ async def test_streamed_and_polled_replicas_lose_nothing_to_a_restart_in_place(s
         found = await find_job(connection, job.name)
         outputs = follow_logs(connection, found, Selection(), most_streams=1)
         async with contextlib.aclosing(outputs):
-            lines = [line async for output in outputs for line in output.lines]
+            batches = [output async for output in outputs]
+    lines = [line for output in batches for line in output.lines]
+    assert any("read in turn" in note for output in batches for note in output.notes)
     whole = expected(["first", "second"], 30)
     for replica in ("worker-0", "worker-1", "worker-2"):
         assert [line.text for line in lines if line.replica == replica] == whole

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import re
 import shutil
 import signal
 import time
@@ -30,6 +31,8 @@ from drawbar.remote.watching import JobView, watch_job
 _STDERR = 2
 _ERASE_LINE = "\r\x1b[K"
 _PLAIN_PROGRESS_SECONDS = 5  # between lines, where one cannot be drawn over
+_CANNOT_WRITE = re.compile("Read-only file system|Permission denied")
+_ELSEWHERE = re.compile(rf"(?<![\w.])(?!{code.FOLDER}\b)/\w")  # an absolute path outside the code
 
 
 class Screen:
@@ -75,6 +78,7 @@ class Screen:
             async for output in outputs:
                 self.erase()
                 for replica, lines in itertools.groupby(output.lines, lambda line: line.replica):
+                    terminal.width = max(terminal.width, len(replica))
                     terminal.show(terminal.prefix(replica, replica), [line.text for line in lines])
                 count += len(output.lines)
                 for note in output.notes:
@@ -161,11 +165,12 @@ async def tell_ending(connection: Connection, view: JobView, terminal: Terminal)
 
 
 def _with_code_remedy(job: Job, report: Report) -> Report:
-    words = "\n".join(report.last_lines)
-    if code.holder_of(job) and "Read-only file system" in words:
+    refusals = [line for line in report.last_lines if _CANNOT_WRITE.search(line)]
+    if code.holder_of(job) and refusals and not _ELSEWHERE.search(refusals[-1]):
         remedy = (
-            f"The files that travelled to {code.FOLDER} cannot be changed. Write to a new file or "
-            "folder there, or to a --volume, which also outlasts the job."
+            f"The files that travelled to {code.FOLDER} are read-only, and their subfolders may "
+            f"be. Write to a new file or folder in {code.FOLDER}, or to a --volume, which also "
+            "outlasts the job."
         )
         return structs.replace(report, remedy=remedy)
     return report

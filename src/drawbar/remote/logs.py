@@ -61,7 +61,7 @@ def selected_replicas(job: Job, selection: Selection) -> list[str]:
     """Raises if the selection names what the job does not have."""
     framework = framework_of(job)
     roles = {replica_name(job, framework.pod_name(job, r)): r.role.lower() for r in job.replicas()}
-    for word in selection.replicas:
+    for word in selection.replicas if roles else ():  # roles may be yet to come from a runtime
         if word not in roles and word not in roles.values():
             choices = listed([*dict.fromkeys([*roles.values(), *roles])], 6)
             raise KubeError(f"{job.name} has no role or replica {word!r}; it has {choices}")
