@@ -185,6 +185,9 @@ class Board:
                 if not listed_once.is_set():
                     raise
                 self.stale = str(error)
+            except Exception as error:
+                self.stale = f"Drawbar met an error of its own ({error!r}); restart the dashboard."
+                raise
             await asyncio.sleep(RETRY_SECONDS)
 
     def _take(self, listing: JobList) -> None:

@@ -23,11 +23,13 @@ export function showJob(job) {
     if (changes.replica) $("log").focus();
   });
   // A hidden tab would go on reading every replica's log for nobody.
-  let stop = watch();
-  document.addEventListener("visibilitychange", () => {
-    stop();
-    if (!document.hidden) stop = watch();
-  });
+  let stop;
+  const watchIfSeen = () => {
+    stop?.();
+    stop = document.hidden ? undefined : watch();
+  };
+  watchIfSeen();
+  document.addEventListener("visibilitychange", watchIfSeen);
   setInterval(drawTimed, 1000);
 }
 
@@ -139,7 +141,8 @@ function report({ verdict, cause, remedy, culprit, lastLines, findings, unread }
 
 function podsOf({ pods = [], count = 0, message }) {
   if (!pods.length || message.includes(pods[0])) return "";
-  return pods.join(", ") + (count > pods.length ? ` and ${count - pods.length} more` : "");
+  const replicas = pods.map((pod) => pod.replace(`${key[2]}-`, ""));
+  return replicas.join(", ") + (count > pods.length ? ` and ${count - pods.length} more` : "");
 }
 
 function history(failures) {

@@ -31,8 +31,9 @@ export function duration(seconds, parts = 2) {
 export const withCode = (text) =>
   text.split(/`([^`]+)`/).map((part, position) => (position % 2 ? h("code", {}, part) : part));
 
-export function gpus({ gpus: held, gpusAsked: asked }) {
-  if (!asked && !held) return h("span", { class: "quiet" }, "–");
+export function gpus({ gpus: held, gpusAsked: asked, tone }) {
+  const isOver = held === 0 && ["failed", "succeeded"].includes(tone);
+  if (isOver || (!asked && !held)) return h("span", { class: "quiet" }, "–");
   const rest = held !== asked && h("span", { class: "quiet" }, ` of ${asked}`);
   return [`${held ?? "?"}`, rest];
 }
