@@ -1,5 +1,7 @@
 """Finds the failures that are new in this pass, and puts the cause before its consequences."""
 
+from collections.abc import Iterator, Sequence
+
 from msgspec import Struct, structs
 
 from drawbar.findings.failures import KILLED, reason_of
@@ -13,6 +15,8 @@ from drawbar.plan.standing import latest_exit
 
 _UPSET_SECONDS = 60  # any failure this soon after a change of members is put down to it
 _ECHO_SECONDS = 1860  # a rank may notice a missing peer only at PyTorch's 30-minute time-out
+
+Arrivals = dict[float, list[Replica]]  # by the second in which they started
 
 
 class Setback(Struct, frozen=True):
@@ -59,12 +63,20 @@ def node_loss(draft: Draft, pod: Pod) -> Failure | None:
     )
 
 
-def excuse(draft: Draft, setback: Setback) -> Setback:
-    """Where replicas restart singly, their peers trip over a resize or a disruption."""
+def excuse(draft: Draft, setbacks: Sequence[Setback]) -> Iterator[Setback]:
+    """Where replicas restart singly, their peers trip over a resize or a disruption.
+
+    Each is weighed only when asked for, against the failures that have been recorded by then.
+    """
+    arrivals = _arrivals(draft) if setbacks else {}
+    return (_excused(draft, setback, arrivals) for setback in setbacks)
+
+
+def _excused(draft: Draft, setback: Setback, arrivals: Arrivals) -> Setback:
     failure = setback.failure
     if failure.disruption:
         return setback
-    if _follows_resize(draft, setback):
+    if _follows_resize(draft, setback, arrivals):
         failure = structs.replace(failure, reason=Reason.Resized.name, disruption=True)
     elif setback.is_echo and any(
         earlier.disruption
@@ -95,23 +107,26 @@ def earlier_cause(draft: Draft, setback: Setback) -> Failure | None:
     return next(recent, None)
 
 
-def _follows_resize(draft: Draft, setback: Setback) -> bool:
+def _arrivals(draft: Draft) -> Arrivals:
+    """A newcomer upsets its peers when it starts, which may be long after its pod was made."""
+    arrivals: Arrivals = {}
+    resized = draft.memory.resize_time
+    for replica, standing in draft.current.items() if resized and draft.rules.entangled else ():
+        made = seconds_of(standing.pod.metadata.creation_timestamp) - seconds_of(resized)
+        if standing.started_time and not standing.crashes and -1 <= made < _UPSET_SECONDS:
+            arrivals.setdefault(standing.started_time, []).append(replica)
+    return arrivals
+
+
+def _follows_resize(draft: Draft, setback: Setback, arrivals: Arrivals) -> bool:
     if setback.is_echo and draft.short_roles:
         return True
     if not draft.memory.resize_time or setback.failure.exit_code == KILLED:
         return False
     resized = draft.memory.resize_time.timestamp()
-    # A newcomer upsets its peers when it starts, which may be long after its pod was made.
-    arrivals = (
-        standing.started_time
-        for replica, standing in (draft.current.items() if draft.rules.entangled else ())
-        if replica != setback.replica
-        and standing.started_time
-        and not standing.crashes
-        and -1 <= seconds_of(standing.pod.metadata.creation_timestamp) - resized < _UPSET_SECONDS
-    )
+    others = (time for time, arrived in arrivals.items() if arrived != [setback.replica])
     allowed = _ECHO_SECONDS if setback.is_echo else _UPSET_SECONDS
-    return any(-_UPSET_SECONDS < setback.time - time < allowed for time in (resized, *arrivals))
+    return any(-_UPSET_SECONDS < setback.time - time < allowed for time in (resized, *others))
 
 
 def _lost_nodes(draft: Draft, others: list[Setback]) -> list[Setback]:

@@ -10,7 +10,6 @@ from drawbar.plan.actions import DeleteJob, StopPod
 from drawbar.plan.children import release_companions, sync_services
 from drawbar.plan.draft import Draft
 from drawbar.plan.gate import open_gates
-from drawbar.plan.removal import remove_stale
 from drawbar.plan.standing import Standing
 
 _LINGER_SECONDS = 10  # servers and peers often end by themselves just after the job
@@ -26,10 +25,11 @@ def clean_up(draft: Draft) -> None:
     release_companions(draft)
     # A job that another operator finished gets its policies, and nothing more.
     is_ours = draft.status.memory is not None or not draft.job.status.is_finished
-    if is_ours and not draft.job.problems:
-        remove_stale(draft)
-    else:
-        _apply_policy(draft, draft.stale)
+    doomed = _apply_policy(draft, draft.stale)
+    # A manifest with fewer replicas, applied after the end, must not cost any logs.
+    for pod in draft.stale if is_ours and not draft.job.problems else ():
+        if not (pod.has_stopped or pod.name in doomed):
+            draft.delete_pod(pod)
 
     stopping = {
         standing.pod.name

@@ -74,6 +74,11 @@ class Draft:
         return {r: self.framework.pod_name(self.job, r) for r in self.job.replicas()}
 
     @cached_property
+    def replicas(self) -> dict[str, Replica]:
+        """By pod name."""
+        return {name: replica for replica, name in self.names.items()}
+
+    @cached_property
     def restarts_as_group(self) -> bool:
         by_kind = self.rules.restart if self.job.size > 1 else "replica"
         return (self.settings.restart or by_kind) == "group"

@@ -48,7 +48,8 @@ def _further_remedy(draft: Draft, failure: Failure, stances: Mapping[str, Stance
 
 
 def _memory_limit(draft: Draft, failure: Failure) -> str:
-    role = next((draft.roles[r.role] for r, n in draft.names.items() if n == failure.pod), None)
+    replica = draft.replicas.get(failure.pod)
+    role = draft.roles[replica.role] if replica else None
     if role is None or role.container != failure.container:
         return ""
     if limit := ((role.trainer.get("resources") or {}).get("limits") or {}).get("memory"):

@@ -61,7 +61,8 @@ class Ledger:
                 self.replace(replica)
                 self.succeeded.discard(replica)
                 self.lost.discard(replica)
-        self.sizes = dict(sizes)
+        # A role that is gone keeps its entry, which says that its pods are disowned.
+        self.sizes = {**dict.fromkeys(self.sizes, 0), **sizes}
 
 
 def _read_runs(role: str, text: str) -> dict[Replica, int]:

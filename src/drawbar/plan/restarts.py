@@ -3,6 +3,7 @@
 A fixed process group cannot take a newcomer, so replacing one of its ranks would hang the rest.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -11,7 +12,7 @@ from drawbar.findings.failures import describe, reason_of
 from drawbar.findings.reasons import Reason
 from drawbar.frameworks.base import Budget
 from drawbar.jobs.model import Replica
-from drawbar.jobs.status import Failure, moment, seconds_of
+from drawbar.jobs.status import MAX_FAILURES, Failure, moment, seconds_of
 from drawbar.plan.actions import Event
 from drawbar.plan.causes import Setback, earlier_cause, excuse, node_loss
 from drawbar.plan.conditions import mark_failed, mark_restarting
@@ -30,13 +31,16 @@ def backoff_seconds(tries: int) -> float:
 def streak(failures: Sequence[Failure]) -> int:
     """How many rounds of failure followed closely on one another, up to the latest."""
     rounds, later = 0, None
+    fallen: set[str] = set()
     for failure in reversed(failures):
         gap = (later.time - failure.time).total_seconds() if later else 0
         if gap > _STREAK_SECONDS:
             break
         # The pods of a drained node fall together, which is one round.
-        together = later and later.attempt == failure.attempt and later.pod != failure.pod
-        rounds += not (together and gap < _SETTLE_SECONDS)
+        together = later and later.attempt == failure.attempt and failure.pod not in fallen
+        if not (together and gap < _SETTLE_SECONDS):
+            rounds, fallen = rounds + 1, set()
+        fallen.add(failure.pod)
         later = failure
     return rounds
 
@@ -53,13 +57,21 @@ def recover(draft: Draft, setbacks: Sequence[Setback]) -> None:
             _restart_group(draft, cause, (keystone or vital)[0].replica)
         return
     for setback in harmless:
-        _replace(draft, setback)
-    for setback in rest:
-        excused = excuse(draft, setback)
+        _count(draft, setback.failure)
+        _replace(draft, setback.replica)
+    replaced = []
+    for excused in excuse(draft, rest):
         # An agent that finds the rendezvous closed can end just before those that succeeded.
         may_be_late = draft.rules.entangled and not excused.failure.disruption
-        if not (draft.status.is_finished or (may_be_late and _awaits_cause(draft, excused, 1))):
-            _recover_replica(draft, excused)
+        if not (may_be_late and _awaits_cause(draft, excused, 1)):
+            replaced += [excused] if _recover_replica(draft, excused) else []
+        if draft.status.is_finished:
+            return
+    left = Counter(r.role for r in draft.ledger.started - draft.ledger.lost)
+    for setback in replaced:
+        if left[setback.replica.role] < draft.needed(setback.replica.role):
+            mark_restarting(draft, _why(draft, setback.failure, setback.replica))
+            return
 
 
 def fail_attempt(draft: Draft, failure: Failure, replica: Replica | None = None) -> None:
@@ -89,14 +101,14 @@ def can_spare(draft: Draft, replica: Replica) -> bool:
     role = draft.roles[replica.role]
     if role.restart_policy != "Never" or role.name not in draft.rules.minimum:
         return False
-    left = role.replicas - sum(lost.role == role.name for lost in draft.ledger.lost) - 1
-    return left >= draft.rules.minimum[role.name]
+    # Until success is decided, only the elastic role loses replicas.
+    return role.replicas - len(draft.ledger.lost) > draft.rules.minimum[role.name]
 
 
 def follow_resize(draft: Draft) -> None:
     """Every pod of a fixed group knows the group's size, so a new size needs a new attempt."""
     sizes = {role.name: role.replicas for role in draft.job.roles}
-    before = draft.ledger.sizes
+    before = {role: size for role, size in draft.ledger.sizes.items() if size}
     if before and before != sizes:
         changed = {role for role, _ in before.items() ^ sizes.items()} - draft.rules.bystanders
         is_fixed = not (draft.settings.restart or changed.issubset(draft.rules.minimum))
@@ -109,6 +121,17 @@ def follow_resize(draft: Draft) -> None:
         else:
             draft.ledger.resize(sizes)
             draft.remember(resize_time=moment(draft.now))
+            _recall_lost(draft)
+
+
+def _recall_lost(draft: Draft) -> None:
+    """Replicas that the job could spare are needed again once the others are scaled away."""
+    for role in draft.roles:
+        lost = [replica for replica in draft.ledger.lost if replica.role == role]
+        if draft.roles[role].replicas - len(lost) < draft.needed(role):
+            for replica in lost:
+                draft.ledger.lost.remove(replica)
+                draft.replace(replica)
 
 
 def reconsider(draft: Draft) -> None:
@@ -149,40 +172,46 @@ def _awaits_cause(draft: Draft, cause: Setback, failed: int) -> bool:
 
 def _restart_group(draft: Draft, cause: Setback, replica: Replica) -> None:
     if earlier := earlier_cause(draft, cause):
-        first = next((r for r, name in draft.names.items() if name == earlier.pod), replica)
+        first = draft.replicas.get(earlier.pod, replica)
         mark_restarting(draft, _why(draft, earlier, first))
         draft.begin_attempt(backoff_seconds(streak(draft.status.failures)))
     else:
-        cause = cause if draft.restarts_as_group else excuse(draft, cause)
+        cause = cause if draft.restarts_as_group else next(excuse(draft, [cause]))
         fail_attempt(draft, cause.failure, replica)
 
 
-def _recover_replica(draft: Draft, setback: Setback) -> None:
+def _recover_replica(draft: Draft, setback: Setback) -> bool:
+    """Returns whether the replica is to get a new pod."""
     replica, failure = setback.replica, setback.failure
     is_counted = earlier_cause(draft, setback) is not None
     if setback.crashes:
         draft.ledger.crashes[replica] = draft.current[replica].crashes
         if not (is_counted or _is_past_limit(draft, failure, setback.crashes)):
             _count(draft, failure, setback.crashes)
-    elif is_counted:
-        draft.replace(replica)
-        draft.delay(backoff_seconds(streak(draft.status.failures)))
-    elif not may_retry(draft, failure, replica) and can_spare(draft, replica):
-        draft.ledger.lost.add(replica)
-        draft.record(failure)
-    elif not _fails_job(draft, failure, replica):
-        _replace(draft, setback)
+        return False
+    if not is_counted:
+        if not may_retry(draft, failure, replica) and can_spare(draft, replica):
+            draft.ledger.lost.add(replica)
+            draft.record(failure)
+            return False
+        if _fails_job(draft, failure, replica):
+            return False
+        _count(draft, failure)
+    _replace(draft, replica)
+    return True
 
 
-def _replace(draft: Draft, setback: Setback) -> None:
-    replica = setback.replica
-    had_started = replica in draft.ledger.started
-    _count(draft, setback.failure)
+def _replace(draft: Draft, replica: Replica) -> None:
     draft.replace(replica)
-    draft.delay(backoff_seconds(streak(draft.status.failures)))
-    left = sum(r.role == replica.role for r in draft.ledger.started - draft.ledger.lost)
-    if (had_started or not setback.failure.disruption) and left < draft.needed(replica.role):
-        mark_restarting(draft, _why(draft, setback.failure, replica))
+    # All replacements share one timer, which a trickle of failures must not keep putting off.
+    if seconds_of(draft.memory.retry_time) > draft.now:
+        return
+    failures = draft.status.failures
+    span = (failures[-1].time - failures[0].time).total_seconds()
+    # One round of many pods can fill the record, and hide the rounds before it.
+    hides_rounds = len(failures) == MAX_FAILURES and span <= _STREAK_SECONDS
+    tries = draft.ledger.replaced[replica] if hides_rounds else 0
+    draft.delay(backoff_seconds(max(streak(failures), tries)))
 
 
 def _fails_job(draft: Draft, failure: Failure, replica: Replica | None) -> bool:
@@ -195,7 +224,7 @@ def _fails_job(draft: Draft, failure: Failure, replica: Replica | None) -> bool:
 def _budget(draft: Draft, failure: Failure) -> Budget | None:
     if not draft.rules.budgets:
         return None
-    failed = next((r for r, name in draft.names.items() if name == failure.pod), draft.rules.lead)
+    failed = draft.replicas.get(failure.pod, draft.rules.lead)
     return draft.rules.budgets[failed.role]
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from drawbar.findings.failures import exit_reason
 from drawbar.findings.reasons import Reason
 from drawbar.jobs.labels import GATE_CONTAINER
-from drawbar.jobs.pods import ContainerStatus, Pod, Terminated
+from drawbar.jobs.pods import MESH_PROXIES, ContainerStatus, Pod, Terminated
 from drawbar.jobs.status import (
     MAX_MESSAGE_BYTES,
     MAX_OUTPUT_BYTES,
@@ -36,6 +36,7 @@ _ENDINGS = {
 _OWN_FAULTS = (Reason.StorageLimitExceeded, Reason.DeadlineExceeded)
 _OWN_STORAGE = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
 _NEVER_SEEN = "ContainerStatusUnknown"  # the kubelet's made-up exit of a container it cannot find
+_LOST_BY_NODE = (("Unknown", 255), (_NEVER_SEEN, 137))  # after a reboot; after the disk was wiped
 
 
 class Standing(Struct, frozen=True, gc=False):
@@ -55,7 +56,7 @@ class _Interruption(Struct, frozen=True):
 
 
 def judge(pod: Pod, container: str, now: float, *, is_perpetual: bool = False) -> Standing:
-    trainer = pod.container(container) or ContainerStatus(container)
+    trainer = _trainer(pod, container)
     in_place = pod.spec.restart_policy != "Never"
     always = pod.spec.restart_policy == "Always"
     started = _started_time(trainer, now)
@@ -80,17 +81,32 @@ def judge(pod: Pod, container: str, now: float, *, is_perpetual: bool = False) -
 
 def latest_exit(pod: Pod, container: str, now: float) -> Failure:
     """The failure of the training container, or of the init container that kept it from running."""
-    trainer = pod.container(container) or ContainerStatus(container)
+    trainer = _trainer(pod, container)
     steps = (s for s in pod.init_steps if s.last_exit and s.last_exit.exit_code)
-    culprit = trainer if _real_exit(trainer) else next(steps, trainer)
+    # Init containers run again after a reboot, and so can fail later than the trainer.
+    culprit = max(
+        (trainer, *steps) if _real_exit(trainer) else steps,
+        key=lambda c: seconds_of(c.last_exit.finished_at if c.last_exit else None),
+        default=trainer,
+    )
     ended = culprit.last_exit
     if ended is None:
         message = head(pod.status.message, MAX_MESSAGE_BYTES)
         return _record(pod, culprit, Reason.ReplicaFailed, now, message)
+    time = seconds_of(ended.finished_at, now)
+    if (ended.reason, ended.exit_code) in _LOST_BY_NODE:
+        lost = _Interruption(Reason.NodeLost, "The node restarted, or lost the container.", None)
+        return _interrupted(_record(pod, culprit, lost.reason, time), lost)
     reason = exit_reason(
         ended.reason, ended.exit_code, ended.message, is_init=culprit is not trainer
     )
-    return _record(pod, culprit, reason, seconds_of(ended.finished_at, now))
+    return _record(pod, culprit, reason, time)
+
+
+def _trainer(pod: Pod, name: str) -> ContainerStatus:
+    """The template may have renamed the container since the pod was made."""
+    others = (c.name for c in pod.spec.containers if c.name not in MESH_PROXIES)
+    return pod.container(name) or pod.container(next(others, name)) or ContainerStatus(name)
 
 
 def _real_exit(container: ContainerStatus) -> Terminated | None:
@@ -138,8 +154,6 @@ def _interruption(pod: Pod, ended: Terminated | None) -> _Interruption | None:
     if deleted:
         asked = deleted.timestamp() - pod.metadata.deletion_grace_period_seconds
         return _Interruption(Reason.PodDeleted, "", asked)
-    if ended and (ended.reason, ended.exit_code) == ("Unknown", 255):
-        return _Interruption(Reason.NodeLost, "The node restarted.", None)
     return None
 
 
