@@ -312,7 +312,8 @@ class _Following:
                     is_routine = isinstance(error, BadRequest) or reader.pod.is_terminating
                     if failures == _TRIES and not is_routine:
                         self._note(f"Cannot read the output of {follower.replica}: {error}")
-                    pause = min(failures * _RETRY_SECONDS, 10)
+                    turn = 0 if self._is_ending else self._turn_seconds
+                    pause = max(turn, min(failures * _RETRY_SECONDS, 10))
                     is_last = is_last and failures >= _TRIES and self._is_ending
             if is_last:
                 follower.is_whole |= failures > 0 and not reader.pod.is_terminating
@@ -337,7 +338,7 @@ class _Following:
             finally:
                 self._free_streams += 1
             follower.is_whole = True
-            return _RETRY_SECONDS  # the container has ended, or something in between hung up
+            return self._turn_seconds  # the container has ended, or something in between hung up
         await self._pass_on(follower, await reader.read(is_last=is_last))
         follower.is_whole = is_last or not was_running
         if follower.is_whole:
@@ -346,6 +347,10 @@ class _Following:
             f"{self._most_streams} replicas are followed live, and the rest are read in turn, so "
             "their lines come late. Choose fewer replicas to avoid that."
         )
+        return self._turn_seconds
+
+    @property
+    def _turn_seconds(self) -> float:
         return max(_RETRY_SECONDS, len(self._tasks) / _POLLS_PER_SECOND)
 
     async def _pass_on(self, follower: _Follower, records: Sequence[Record]) -> None:
