@@ -7,11 +7,12 @@ apply anything, and so refuse an object that comes with its own CRD.
 import asyncio
 import contextlib
 import logging
-from typing import Any
+import math
 
 import msgspec
 
 from drawbar.frameworks.base import Framework
+from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import Job
 from drawbar.jobs.runtimes import snapshot
 from drawbar.kube.cache import Cache, State
@@ -27,6 +28,27 @@ _RETRY_SECONDS = 3.0
 log = logging.getLogger(__name__)
 
 
+class _IfAllowed(Cache[str]):
+    """An operator with rights in one namespace is not meant to see the cluster's runtimes.
+
+    So it asks once, and a refusal is no failing watch to be tried again and alerted on.
+    """
+
+    is_hidden = False
+
+    async def run(self) -> None:
+        try:
+            await self._client.list(self.resource, metadata_only=True)
+        except Forbidden:
+            log.info("may not read %s, so jobs must name others", self.resource.plural)
+            self.is_hidden, self.state, self.last_progress = True, State.MISSING, math.inf
+            self._wake_waiters()
+            await asyncio.Event().wait()
+        except KubeError:
+            pass
+        await super().run()
+
+
 class Runtimes:
     def __init__(self, client: Client, options: Options, jobs: StoredJobs, rivals: Rivals) -> None:
         self._client = client
@@ -34,7 +56,7 @@ class Runtimes:
         self._jobs = jobs
         self._rivals = rivals
         self.caches: dict[str, Cache[str]] = {
-            each.name: Cache(
+            each.name: (_IfAllowed if options.namespace and not each.namespaced else Cache)(
                 client,
                 Resource(kind.group, kind.version, each.plural, each.name, each.namespaced),
                 lambda body: snapshot(msgspec.json.decode(body)),
@@ -50,16 +72,21 @@ class Runtimes:
         if job.runtime_ref is None or job.runtime:
             return "", ""
         kind, name = job.runtime_ref
-        found = {
-            each: cache.get(job.namespace if cache.resource.namespaced else None, name)
-            for each, cache in self.caches.items()
-        }
+        found = self._named(job.namespace, name)
         if runtime := found[kind]:
             return runtime, ""
-        fault = _FAULTS.get(self.caches[kind].state, "does not exist")
+        cache = self.caches[kind]
+        is_hidden = isinstance(cache, _IfAllowed) and cache.is_hidden
+        fault = _FAULTS.get(State.FORBIDDEN if is_hidden else cache.state, "does not exist")
         if other := next((each for each, runtime in found.items() if runtime), None):
             fault += f". A {other} has that name; for that one, write runtimeRef.kind: {other}"
         return "", fault
+
+    def _named(self, namespace: str | None, name: str) -> dict[str, str | None]:
+        return {
+            kind: cache.get(namespace if cache.resource.namespaced else None, name)
+            for kind, cache in self.caches.items()
+        }
 
     async def ship(self) -> None:
         """Make each shipped runtime that is missing, once. Runs until cancelled."""
@@ -84,12 +111,12 @@ class Runtimes:
                 log.debug("cannot create the shipped runtimes yet: %s", error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _create(self, runtime: dict[str, Any]) -> None:
+    async def _create(self, runtime: Manifest) -> None:
         cache, metadata = self.caches[runtime["kind"]], runtime["metadata"]
-        await cache.wait_settled()
+        for each in self.caches.values():
+            await each.wait_settled()
         # A namespace's own runtime would hide the cluster's of that name from the SDK.
-        places = ((each, metadata.get("namespace")) for each in self.caches.values())
-        if any(c.get(ns if c.resource.namespaced else None, metadata["name"]) for c, ns in places):
+        if any(self._named(metadata.get("namespace"), metadata["name"]).values()):
             return
         with contextlib.suppress(AlreadyExists):
             await self._client.create(cache.resource, metadata.get("namespace"), runtime)

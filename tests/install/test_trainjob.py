@@ -1,0 +1,185 @@
+"""TrainJobs from a first install onwards, on a real API server and under the shipped RBAC."""
+
+import base64
+import json
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+
+from drawbar.frameworks.registry import FRAMEWORKS
+from tests.cli.test_files import drawbar
+from tests.install.printed import printed
+from tests.install.test_access import allowed
+from tests.operator.users import User
+from tests.support.apiserver import ApiServer
+from tests.support.operator import Operator
+from tests.support.trainjob import API, initialized, mpi_runtime, part, runtime, trainjob
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.apiserver
+
+ACCOUNT = "system:serviceaccount:drawbar-system:drawbar"
+SHIPPED = ["jax-distributed", "torch-distributed", "xgboost-distributed"]
+NODES = ["job-node-0-0", "job-node-0-1"]
+CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/trainjobs.trainer.kubeflow.org"
+
+
+@pytest.fixture(scope="module")
+def fresh():
+    """An API server on which the install is applied just once."""
+    with ApiServer(audit=True) as server:
+        server.kubectl("apply", "-f", "-", input=printed("--kind=TrainJob"))
+        for each in FRAMEWORKS["TrainJob"].definitions():
+            eventually(lambda: server.find(f"/apis/{API}/{each['spec']['names']['plural']}"))  # noqa: B023
+        yield server
+
+
+@pytest.fixture(scope="module")
+def operator(fresh):
+    token = {"token": fresh.token_for("drawbar-system", "drawbar")}
+    kubeconfig = fresh.write_kubeconfig(fresh.folder / "operator.kubeconfig", user=token)
+    flags = ["--enable-scheme=TrainJob", "--log-level=debug"]
+    with Operator(fresh, *flags, kubeconfig=kubeconfig) as operator:
+        yield operator
+    assert [record for record in operator.records() if "traceback" in record] == []
+    asked = [event for event in fresh.audit_events() if event["user"]["username"] == ACCOUNT]
+    assert [e["requestURI"] for e in asked if e["responseStatus"]["code"] == 403] == []
+
+
+@pytest.fixture
+def user(fresh, operator):
+    return User(fresh)
+
+
+def status(user, name="job"):
+    path = f"/apis/{API}/namespaces/{user.namespace}/trainjobs/{name}"
+    return user.server.get(path).get("status", {})
+
+
+def wait_for(user, field, value):
+    eventually(lambda: status(user).get(field) == value)
+
+
+def command(user, *arguments):
+    return drawbar(*arguments, "-n", user.namespace, "--kubeconfig", user.server.kubeconfig)
+
+
+def runtimes(server, path="clustertrainingruntimes"):
+    return sorted(each["metadata"]["name"] for each in server.get(f"/apis/{API}/{path}")["items"])
+
+
+def test_the_operator_ships_the_runtimes_and_may_only_create_secrets(fresh, operator):
+    eventually(lambda: runtimes(fresh) == SHIPPED)
+    verbs = ("create", "get", "list", "watch", "patch", "update", "delete")
+    assert allowed(fresh, ACCOUNT, "", [f"{verb} secrets" for verb in verbs]) == ["create secrets"]
+    others = ",".join(name for name in FRAMEWORKS if name != "TrainJob")
+    assert "- secrets" not in printed("--no-crds", f"--kind={others}")
+
+
+def test_a_job_waits_for_its_runtime_and_everyday_commands_serve_it(user):
+    user.apply(trainjob())
+    wait_for(user, "reason", "RuntimeMissing")
+    assert "TrainingRuntime shared does not exist" in command(user, "why", "job").stdout
+    user.apply(runtime())
+    user.kubelet.start(*NODES)
+    wait_for(user, "state", "Running")
+    user.kubectl("delete", "trainingruntime", "shared")
+    assert "conditions" not in status(user)
+    assert user.kubectl("get", "trainjobs").stdout.split()[6:10] == ["job", "Running", "2/2", "0"]
+    assert "TrainJob job is Running, 2/2 ready" in command(user, "why", "trainjob/job").stdout
+    assert "Running" in command(user, "list").stdout
+
+    assert command(user, "suspend", "job").exit_code == 0
+    user.wait_for_pods()
+    assert command(user, "resume", "job").exit_code == 0
+    user.kubelet.start(*NODES)
+    for pod in NODES:
+        user.kubelet.exit(pod)
+    assert command(user, "wait", "job").exit_code == 0
+    user.kubectl("wait", "--for=condition=Complete", "trainjob/job")
+
+
+def test_a_key_pair_is_made_once_and_shown_nowhere(user, operator):
+    user.apply(mpi_runtime(), trainjob())
+    user.kubelet.start(*NODES, "job-launcher-0-0")
+    (secret,) = user.server.get(f"{user.core}/secrets")["items"]
+    private, public = (base64.b64decode(value) for _, value in sorted(secret["data"].items()))
+    key = serialization.load_ssh_private_key(private, None)
+    assert key.public_key() == serialization.load_ssh_public_key(public)
+
+    user.kubelet.exit("job-launcher-0-0", 1)
+    user.wait_for_attempt("1", *NODES)
+    assert user.server.get(f"{user.core}/secrets")["items"] == [secret]
+    told = json.dumps([operator.records(), status(user), user.events()])
+    assert private.split()[4].decode() not in told and secret["data"]["ssh-privatekey"] not in told
+
+
+def test_a_claim_is_made_and_anothers_is_not_taken_unless_it_is_to_be_retained(user):
+    kept = initialized(name="kept")
+    (policy,) = kept["spec"]["template"]["spec"]["volumeClaimPolicies"]
+    policy["retentionPolicy"] = {"whenDeleted": "Retain"}
+    user.apply(kept, initialized(), trainjob(uses="kept"))
+    user.kubelet.pod("job-dataset-initializer-0-0")
+    (claim,) = user.server.get(f"{user.core}/persistentvolumeclaims")["items"]
+    assert "ownerReferences" not in claim["metadata"]
+
+    def again(uses):
+        user.kubectl("delete", "trainjob/job")
+        user.kubectl("delete", "pods,services", "--all")  # no garbage collector runs here
+        user.apply(trainjob(uses=uses))
+
+    again("shared")
+    wait_for(user, "reason", "NameTaken")
+    assert user.kubelet.pods() == {}
+    again("kept")
+    user.kubelet.pod("job-dataset-initializer-0-0")
+
+
+def test_the_api_server_refuses_what_may_not_change(user):
+    def refusal(job):
+        return user.apply(job, check=False).stderr
+
+    patches = {"runtimePatches": [{"manager": "a.example/one"}]}
+    user.apply(trainjob())
+    assert "spec.trainer: Invalid value" in refusal(trainjob(3))
+    assert "set spec.suspend to true first" in refusal(trainjob(spec=patches))
+    assert refusal(trainjob(spec={**patches, "suspend": True})) == ""
+    assert "cannot name a Service" in refusal(trainjob(name="1st"))
+    assert "imagee" in refusal(runtime(part(imagee="a")))
+
+
+def test_a_namespaced_install_ships_runtimes_of_its_own(fresh, operator, tmp_path):
+    """This and the next come last, as they stop the operator that the others share."""
+    operator.kill()
+    user = User(fresh)
+    home = user.namespace
+    user.apply(printed("--no-crds", "--namespaced", "-n", home, "--kind=TrainJob"))
+    token = {"token": fresh.token_for(home, "drawbar")}
+    kubeconfig = fresh.write_kubeconfig(tmp_path / "kubeconfig", user=token)
+    fresh.kubectl("delete", "clusterrolebinding", "drawbar-trainjob-runtimes")
+    flags = ["--enable-scheme=TrainJob", f"--namespace={home}"]
+    with Operator(fresh, *flags, kubeconfig=kubeconfig) as own:
+        eventually(lambda: runtimes(fresh, f"namespaces/{home}/trainingruntimes") == SHIPPED)
+        user.apply(trainjob(spec={"runtimeRef": {"name": SHIPPED[1]}}))
+        user.apply(trainjob(name="other", uses=SHIPPED[1]))
+        user.kubelet.pod("other-node-0-0")
+        wait_for(user, "reason", "RuntimeMissing")
+        assert own.metric("drawbar_watch_failing") == 0
+    message = status(user)["findings"][0]["message"]
+    assert "may not read" in message and "write runtimeRef.kind: TrainingRuntime" in message
+
+
+@pytest.mark.parametrize("sign", ["CRD", "ConfigMap"])
+def test_another_controllers_jobs_are_left_alone(fresh, operator, sign):
+    operator.kill()
+    user = User(fresh)
+    fresh.patch(CRD, {"spec": {"names": {"categories": None if sign == "CRD" else ["drawbar"]}}})
+    if sign == "ConfigMap":
+        fresh.kubectl("create", "namespace", "kubeflow-system")
+        fresh.kubectl("-n", "kubeflow-system", "create", "configmap", "kubeflow-trainer-public")
+    user.apply(runtime(), trainjob())
+    with Operator(fresh, "--enable-scheme=TrainJob", f"--namespace={user.namespace}") as other:
+        eventually(lambda: other.metric("controller_runtime_reconcile_total", result="requeue"))
+        (said,) = (r for r in other.records() if "skipping TrainJob" in json.dumps(r))
+    assert f"the {sign} " in json.dumps(said)
+    assert (status(user), user.kubelet.pods()) == ({}, {})
