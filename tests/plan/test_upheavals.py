@@ -2,6 +2,7 @@
 
 import pytest
 
+from drawbar.jobs.status import Status
 from drawbar.plan.restarts import MAX_BACKOFF_SECONDS
 from tests.support.jobs import elastic, manifest, pytorch, role
 from tests.support.world import World
@@ -102,3 +103,10 @@ def test_an_init_container_that_fails_after_a_reboot_uses_retries():
     world.exit("master-0", 255, reason="Unknown").restart("master-0", back_off=True).wait(5)
     assert world.exit("master-0", 1, container="fetch").settle().state == "Failed"
     assert world.status.failures[-1].reason == "InitContainerFailed"
+
+
+def test_suspending_disowns_pods_that_neither_the_status_nor_the_spec_accounts_for():
+    world = World(manifest("JAXJob", Worker=2)).run()
+    world.status = Status()
+    world.scale(0).suspend().settle().scale(2).suspend(False)
+    assert (world.recover().state, world.status.failures) == ("Running", ())

@@ -88,6 +88,12 @@ class Draft:
         """Elastic roles that were scaled below their minimum."""
         return [r for r in self.job.roles if r.replicas < self.rules.minimum.get(r.name, 0)]
 
+    @property
+    def owns_pods(self) -> bool:
+        """Whether any pod is of this attempt, even one whose role the spec has lost."""
+        numbers = (_number(pod.metadata.labels.attempt) for pod in self.observed.pods.values())
+        return bool(self.current) or self.attempt in numbers
+
     def is_vital(self, replica: Replica) -> bool:
         """Whether losing this replica restarts the group."""
         in_group = self.restarts_as_group and replica.role not in self.rules.bystanders

@@ -11,7 +11,7 @@ _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 def suspend(draft: Draft) -> None:
-    if draft.current or draft.memory.attempt_time:
+    if draft.owns_pods or draft.memory.attempt_time:
         draft.begin_attempt()
     draft.remember(retry_time=None, quota_wait=None)
     if not draft.status.holds(SUSPENDED):
