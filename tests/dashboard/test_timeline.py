@@ -44,6 +44,13 @@ def test_a_restart_shows_both_attempts_and_who_failed():
     assert lanes["master-0"].marks == []
 
 
+def test_a_replica_is_not_drawn_past_the_failure_that_ended_its_attempt():
+    world = World(pytorch(1, "OnFailure")).run().wait(60).exit("worker-0", 1)
+    world.now += 5
+    _, lanes = timeline_of(world.settle().finish_deletions())
+    assert (gone(lanes["master-0"]), gone(lanes["worker-0"])) == ([(0, 65)], [(0, 60)])
+
+
 def test_a_replica_added_by_a_resize_has_no_past():
     world = World(pytorch(1)).run().wait(10).scale(2).settle().finish_deletions().settle()
     _, lanes = timeline_of(world)

@@ -201,9 +201,10 @@ def _gone(
             continue
         labels = pod.metadata.labels if pod else None
         is_here = labels and (labels.attempt or "0") == str(attempt.number)
-        if attempt.end and not is_here:
+        if is_here and labels and labels.replacement == "0":
+            continue
+        ends = [each.time.timestamp() for each in failures if each.attempt == attempt.number]
+        if ends:
+            yield attempt.start, ends[-1]
+        elif attempt.end and not is_here:
             yield attempt.start, attempt.end
-        elif not (is_here and labels and labels.replacement == "0"):
-            ends = [each.time.timestamp() for each in failures if each.attempt == attempt.number]
-            if ends:
-                yield attempt.start, ends[-1]
