@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 3
 BIN := .venv/bin
 
 # The tests start hundreds of Python processes, and each would compile the package anew.
@@ -12,7 +13,7 @@ demo: .venv/.demo
 
 ## Everything that CI runs.
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -q --numprocesses $(WORKERS) --dist loadgroup
 
 ## The inner loop: no API server, cluster or framework.
 quick: lint
