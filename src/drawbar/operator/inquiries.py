@@ -11,7 +11,6 @@ from datetime import datetime
 from functools import partial
 
 import msgspec
-from msgspec import Struct
 
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import Output, PodEvent
@@ -19,7 +18,7 @@ from drawbar.jobs.pods import Pod
 from drawbar.jobs.settings import Settings, read_settings
 from drawbar.kube.client import Client, LogOptions
 from drawbar.kube.errors import Forbidden, KubeError
-from drawbar.kube.resources import EVENTS
+from drawbar.kube.events import latest_event
 from drawbar.operator.stored import Wake, about, key_of
 
 _MOST_PODS_ASKED = 8
@@ -29,25 +28,6 @@ _OUTPUT_PAUSE_SECONDS = 1.0
 _TIMESTAMP_BYTES = 48
 
 log = logging.getLogger(__name__)
-
-
-class _Series(Struct, rename="camel"):
-    last_observed_time: datetime | None = None
-
-
-class _Event(Struct, rename="camel"):
-    type: str = ""
-    reason: str = ""
-    message: str = ""
-    last_timestamp: datetime | None = None
-    event_time: datetime | None = None
-    series: _Series | None = None
-
-    @property
-    def weight(self) -> tuple[bool, float]:
-        seen = self.series.last_observed_time if self.series else None
-        when = seen or self.last_timestamp or self.event_time
-        return self.type == "Warning", when.timestamp() if when else 0.0
 
 
 class _Pace:
@@ -78,16 +58,8 @@ class Reader:
         self._logs_pace = _Pace(20)
 
     async def latest_event(self, pod: Pod) -> PodEvent | None:
-        """The latest warning, or else the latest Event of any kind."""
         async with self._events_pace:
-            listing = await self._client.list(
-                EVENTS,
-                pod.metadata.namespace,
-                decode=partial(msgspec.json.decode, type=_Event),
-                fields=f"involvedObject.uid={pod.metadata.uid}",
-            )
-        # Times are whole seconds. Names end in a finer one, so the last of equals is the latest.
-        event = max(reversed(listing.items), key=lambda event: event.weight, default=None)
+            event = await latest_event(self._client, pod.metadata.namespace, pod.metadata.uid)
         return PodEvent(event.reason, event.message) if event else None
 
     async def last_line_time(self, pod: Pod, container: str) -> float:
