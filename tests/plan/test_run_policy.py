@@ -157,3 +157,8 @@ def test_counts_alone_can_wait_to_be_written():
     world = World(pytorch()).settle().start("master-0")
     planned = world.think()
     assert (planned.status != world.status, planned.urgent) == (True, False)
+
+
+@pytest.mark.parametrize(("policy", "urgent"), [({}, False), ({"suspend": True}, True)])
+def test_a_new_jobs_pods_do_not_wait_for_its_first_status(policy, urgent):
+    assert World(pytorch(policy=policy)).think().urgent == urgent

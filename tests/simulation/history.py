@@ -4,6 +4,7 @@ The back end keeps to what `Plan` asks of it and no more: its caches lag and ski
 status that is not urgent, its requests fail or go twice, and it crashes after any write.
 """
 
+import copy
 import random
 from collections import Counter
 
@@ -14,7 +15,7 @@ from drawbar.findings.reasons import blocks
 from drawbar.frameworks.registry import FRAMEWORKS, framework_of
 from drawbar.jobs.observed import NAME_TAKEN, Child, Observed
 from drawbar.jobs.pods import Pod
-from drawbar.plan.actions import Create, DeleteJob
+from drawbar.plan.actions import Create, Delete, DeleteJob, StopPod
 from drawbar.plan.explaining import ALLOWANCE_SECONDS
 from drawbar.plan.ledger import Ledger
 from drawbar.plan.lifecycle import plan
@@ -37,18 +38,25 @@ class History(World):
         if self.job.runtime_ref:
             self.runtime_changes()
         self.is_disturbed = False  # by anything that may start a replica again for free
+        self.is_harmed = False  # by anything that may fail the job
+        self.has_crashed = False  # which alone may use a retry, time-outs aside
+        self.true_successes = set()
         self.starts = Counter()
         self.finished_work = set()
         self.uids = set()
+        self.sound_roles = None  # while the spec is broken
         self.restart_operator()
 
     def play(self):
         rng = self.rng
+        if rng.random() < 0.4:  # most of what can go wrong needs a job that runs
+            self.log.append("a clean start")
+            self.run().catch_up(everything=True)
         # Each history has its own mix, so that some are calm and some are all faults.
         weights = [
             weight * rng.choice([0, 1, 1, 3]) if rare else weight for _, weight, rare in MOVES
         ]
-        for move, _, _ in rng.choices(MOVES, weights, k=rng.randint(10, 45)):
+        for move, _, _ in rng.choices(MOVES, weights, k=rng.randint(8, 40)):
             if self.is_deleted:
                 return self
             self.log.append(move.__name__)
@@ -137,6 +145,7 @@ class History(World):
         assert status.is_finished == (status.completion_time is not None)
         assert status.attempt >= (before.attempt or 0)
         assert limit is None or status.retries <= limit
+        self.check_the_blame(before, status)
         super().store(status)
         assert self.status == status
         framework = framework_of(self.job)
@@ -144,15 +153,38 @@ class History(World):
             framework.pod_name(self.job, replica)
             for replica in Ledger.read(status.memory.roles).succeeded
         }
+        assert self.finished_work <= self.true_successes
+        assert self.true_successes or not status.holds("Succeeded")
         if status.attempt == before.attempt and before.memory:
             sizes = {name: role.size for name, role in status.memory.roles.items()}
             for replica in Ledger.read(before.memory.roles).succeeded:
                 is_scaled_away = replica.number >= sizes.get(replica.role, 0)
                 assert is_scaled_away or framework.pod_name(self.job, replica) in self.finished_work
 
+    def check_the_blame(self, before, status):
+        # A retry is only ever given back for a disruption.
+        assert status.restarts >= (before.restarts or 0)
+        assert status.disruptions >= before.disruptions
+        if status.attempt > (before.attempt or 0) and status.failures != before.failures:
+            assert status.restarts > (before.restarts or 0) or status.memory.quota_wait
+        if "drawbar/start-timeout" not in self.job.annotations:
+            assert self.has_crashed or not status.retries
+        if status.holds("Failed") and not self.is_harmed:
+            assert status.failures[-1].reason in ("DeadlineExceeded", "StartTimeout", "InvalidJob")
+
+    def exit(self, name, code=0, *args, **more):
+        if not code and self.pod(name)["spec"]["restartPolicy"] == "Always":
+            self.is_harmed = self.has_crashed = True  # its restart counts, as on Kubeflow
+        elif not code and "deletionTimestamp" not in self.pod(name)["metadata"]:
+            self.true_successes.add(f"{self.job.name}-{name}")
+        return super().exit(name, code, *args, **more)
+
     def carry_out(self, action):
         if not isinstance(action, Create):
             assert isinstance(action, DeleteJob) or action.uid in self.uids
+            assert self.status.is_finished or not isinstance(action, DeleteJob | StopPod)
+            if isinstance(action, Delete) and action.kind == "Pod":
+                self.check_that_it_may_go(action)
             return super().carry_out(action)
         metadata = action.manifest["metadata"]
         assert metadata["namespace"] == self.job.namespace
@@ -163,20 +195,43 @@ class History(World):
         self.uids.add(self.objects[action.manifest["kind"], metadata["name"]]["metadata"]["uid"])
         if action.manifest["kind"] == "Pod":
             labels = (self.pod(name)["metadata"]["labels"] for name in self.names())
-            assert {each["drawbar/attempt"] for each in labels} == {str(self.status.attempt)}
+            assert {each["drawbar/attempt"] for each in labels} == {str(self.status.attempt or 0)}
             assert metadata["name"] not in self.finished_work
             # Only a worker that lost its pod with a broken gate is owed one after success.
-            assert not self.status.memory.decided_time or self.status.memory.ungated
+            memory = self.status.memory
+            assert not (memory and memory.decided_time) or memory.ungated
             self.check_its_turn(metadata["name"])
             self.starts[metadata["name"]] += 1
             limit = self.job.policy.backoff_limit
             assert self.is_disturbed or limit is None or self.starts[metadata["name"]] <= limit + 1
         return True
 
+    def check_that_it_may_go(self, action):
+        """Only clean-up deletes a pod that the written status has not disowned."""
+        pod, memory = self._find("Pod", action.name, action.uid), self.status.memory
+        labels = pod["metadata"]["labels"] if pod else {}
+        if labels.get("drawbar/attempt") != str(self.status.attempt or 0):
+            return
+        if self.status.is_finished and self.job.policy.clean_pod_policy != "None":
+            return
+        framework, replacement = framework_of(self.job), int(labels.get("drawbar/replacement", 0))
+        replaced = Ledger.read(memory.roles).replaced if memory else {}
+        for replica in self.job.replicas() if self.seen_job is self.job else ():
+            if framework.pod_name(self.job, replica) == action.name:
+                assert replaced.get(replica, 0) > replacement
+
     def check_its_turn(self, pod):
         framework, done = framework_of(self.job), self.finished_work
-        (role,) = (r.role for r in self.job.replicas() if framework.pod_name(self.job, r) == pod)
-        for other, state in framework.rules(self.job).after.get(role, {}).items():
+        roles = [r.role for r in self.job.replicas() if framework.pod_name(self.job, r) == pod]
+        if not roles:  # the pass had not seen the latest edit
+            return
+        (role,) = roles
+        rules = framework.rules(self.job)
+        if self.job.annotations.get("drawbar/restart", rules.restart) == "group":
+            is_member = self.job.size > 1 and role not in (*rules.bystanders, *rules.apart)
+            has_run = self.status.memory and self.status.memory.running_time
+            assert not (is_member and has_run), "a newcomer in a group"
+        for other, state in rules.after.get(role, {}).items():
             for name in (framework.pod_name(self.job, r) for r in self.job.members(other)):
                 phase = self.objects.get(("Pod", name), {}).get("status", {}).get("phase")
                 has_ended = name in done or phase == "Succeeded"
@@ -193,16 +248,20 @@ class History(World):
     def calm_down(self):
         self.refuse = lambda manifest: None
         self.restart_operator()
+        self.finished_pods_are_collected()
+        self.mend_spec()
         self.suspend(False)
         if self.job.runtime_ref:
             self.facts["runtime"] = random_runtime(self.rng)
+        self.settle()
         for _ in range(12):
-            self.settle().finish_deletions().run()
+            self.finish_deletions().run()
             if self.is_deleted or self.status.is_finished:
                 break
-            for name in self.live():
-                self.restart(name)
-            self.settle()
+            if down := [name for name in self.live() if not self.is_ready(name)]:
+                for name in down:
+                    self.restart(name)  # which also brings a lost node back
+                self.settle()
             if self.status.holds("Running"):
                 self.now += 1
                 for name in self.live():
@@ -214,7 +273,8 @@ class History(World):
                         self.exit(name)
             self.wait(61)
         assert self.status.is_finished
-        self.wait(200).finish_deletions().settle()
+        if self.wait(200).terminating():
+            self.finish_deletions().settle()
         if not self.is_deleted:
             last = self.think()
             assert (last.status, last.steps, last.events) == (self.status, (), ())
@@ -236,11 +296,17 @@ class History(World):
     def trainer_runs(self, name):
         return "running" in self.pod(name)["status"]["containerStatuses"][0]["state"]
 
+    def is_ready(self, name):
+        conditions = self.pod(name)["status"]["conditions"]
+        return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+
     def quiet_spell(self):
         """The operator works without a fault for a while, and is woken only when it asks."""
         if self.held and self.held != self.status and self.seen_job is self.job:
             self.store(self.held)
-        self.wait(self.rng.choice([0, 2, 16, 70]))
+        self.wait(seconds := self.rng.choice([0, 2, 16, 70, 250]))
+        if seconds > 2 and not self.is_deleted:
+            assert self.think().status == self.status, "a timer was missed"
         self.check_that_it_runs_or_tells_why_not()
         self.held = None
         self.catch_up(everything=True)
@@ -259,6 +325,11 @@ class History(World):
     def old_pods_go(self):
         self.finish_deletions()
 
+    def finished_pods_are_collected(self):
+        for name in self.live("Succeeded"):
+            if f"{self.job.name}-{name}" in self.finished_work:
+                self.delete(name)
+
     def kubelet_restarts(self):
         for name in self.live():
             pod = self.pod(name)
@@ -275,7 +346,12 @@ class History(World):
 
     def one_fails(self):
         for name in filter(self.trainer_runs, self.pick()):
+            self.is_harmed = self.has_crashed = True
             self.exit(name, self.rng.choice([1, 137]), self.rng.choice(["", PEER_LOST]))
+
+    def dying_pods_exit_cleanly(self):
+        for name in filter(self.trainer_runs, sorted(set(self.live()) & set(self.terminating()))):
+            self.exit(name)
 
     def one_is_held_up(self):
         for name in self.pick("Pending"):
@@ -289,8 +365,8 @@ class History(World):
 
     def one_is_disrupted(self):
         for name in self.pick("Pending", "Running", "Succeeded", "Failed"):
-            self.is_disturbed = True
-            way = self.rng.choice(["delete", "force", "evict", "pressure", "node"])
+            self.is_disturbed = self.is_harmed = True
+            way = self.rng.choice(["delete", "force", "evict", "pressure", "node", "reboot"])
             self.log[-1] += f" {way}"
             if way in ("delete", "force") or name not in self.live("Pending", "Running"):
                 self.delete(name, force=way == "force")
@@ -298,6 +374,8 @@ class History(World):
                 self.evict(name)
             elif way == "pressure":
                 self.fail_pod(name, "Evicted", "The node was low on resource: memory.")
+            elif way == "reboot" and name in self.live() and self.trainer_runs(name):
+                self.exit(name, 255, reason="Unknown")
             else:
                 self.lose_node(name)
 
@@ -315,6 +393,22 @@ class History(World):
             self.is_disturbed = True
             self.scale(self.rng.randint(1, 4))
 
+    def spec_breaks_or_mends(self):
+        """A role loses its image or its replicas, which may leave the job invalid."""
+        if self.job.runtime_ref or self.mend_spec():
+            return
+        self.is_disturbed, field = True, self.job.kind.replica_field
+        self.sound_roles = copy.deepcopy(roles := self.manifest["spec"][field])
+        role = roles[self.rng.choice(sorted(roles))]
+        if self.rng.random() < 0.6:
+            self.edit(lambda _: role.update(replicas=0))
+        else:
+            self.edit(lambda _: role["template"]["spec"]["containers"][0].pop("image"))
+
+    def mend_spec(self):
+        roles, self.sound_roles = self.sound_roles, None
+        return roles and self.edit(lambda spec: spec.update({self.job.kind.replica_field: roles}))
+
     def runtime_changes(self):
         if self.job.runtime_ref:
             self.facts["runtime"] = random_runtime(self.rng) if self.rng.random() < 0.85 else ""
@@ -331,6 +425,7 @@ MOVES = [
     (History.one_starts, 4, False),
     (History.old_pods_go, 8, False),
     (History.kubelet_restarts, 4, False),
+    (History.finished_pods_are_collected, 3, True),
     (History.one_succeeds, 5, True),
     (History.one_fails, 5, True),
     (History.one_is_held_up, 1, True),
@@ -339,6 +434,8 @@ MOVES = [
     (History.admission_changes, 1, True),
     (History.suspend_flips, 1.5, True),
     (History.workers_are_scaled, 1.5, True),
+    (History.spec_breaks_or_mends, 1, True),
+    (History.dying_pods_exit_cleanly, 2, True),
     (History.runtime_changes, 1, True),
     (History.operator_crashes, 2, True),
 ]

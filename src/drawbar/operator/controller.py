@@ -32,7 +32,7 @@ from drawbar.operator.writes import Writer
 from drawbar.plan.actions import Plan
 from drawbar.plan.lifecycle import plan, report_fault
 
-_WORKERS = 128
+_WORKERS = 512  # most of them only wait, for an answer or for room
 # After a change, a job waits this many times as long as its last plan took. That is nothing for
 # a small job, and keeps a huge one whose pods all change at once to a fifth of the processor.
 _REST_FACTOR = 4

@@ -13,6 +13,7 @@ from drawbar.jobs.text import counted, head, listed
 from drawbar.kube.client import Client
 from drawbar.kube.errors import AlreadyExists, KubeError, NamespaceTerminating, NotFound
 from drawbar.kube.resources import EVENTS
+from drawbar.operator.steps import makes_pod
 from drawbar.operator.stored import about
 from drawbar.plan.actions import Action, Create, Delete, Event
 
@@ -88,7 +89,7 @@ class PodTally:
         self.pods: Mapping[str, Pod] = {}  # as the actions in hand saw them
 
     def note(self, job: Job, action: Action) -> None:
-        if isinstance(action, Create) and action.manifest["kind"] == "Pod":
+        if isinstance(action, Create) and makes_pod(action):
             name, attempt = action.manifest["metadata"]["name"], job.status.attempt or 0
         elif isinstance(action, Delete) and action.kind == "Pod" and action.name in self.pods:
             label = self.pods[action.name].metadata.labels.attempt or ""
@@ -113,9 +114,7 @@ class PodTally:
 
 
 def _is_on_pod(action: Action) -> bool:
-    if isinstance(action, Create):
-        return bool(action.manifest["kind"] == "Pod")
-    return isinstance(action, Delete) and action.kind == "Pod"
+    return makes_pod(action) or (isinstance(action, Delete) and action.kind == "Pod")
 
 
 def _in_natural_order(name: str) -> tuple[str, int, str]:

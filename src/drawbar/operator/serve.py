@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import math
 import signal
 from collections.abc import AsyncIterator
 from functools import partial
+
+import uvloop
 
 from drawbar import __version__
 from drawbar.kube.client import Client
@@ -27,7 +30,10 @@ log = logging.getLogger(__name__)
 
 def serve(options: Options) -> None:
     """Run until SIGTERM or SIGINT. Raises CannotStart, or LeaseLost."""
-    asyncio.run(_until_signal(options))
+    # The caches are long-lived and hold no cycles, so frequent collections would find nothing.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    uvloop.run(_until_signal(options))
 
 
 def preview(options: Options) -> list[str]:

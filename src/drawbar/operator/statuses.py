@@ -13,6 +13,7 @@ from drawbar.operator.writes import Writer
 from drawbar.plan.actions import Event, Plan
 
 _HOLD_SECONDS = 2.0
+_FIRST_HOLD_SECONDS = 0.2  # a job with no status looks unseen
 _LONGEST_HOLD_SECONDS = 10.0
 _REPLICAS_PER_HELD_SECOND = 1000
 
@@ -39,7 +40,9 @@ class StatusKeeper:
         events = (*self._held_events, *plan.events)
         if plan.status != job.status:
             hold = min(_HOLD_SECONDS + job.size / _REPLICAS_PER_HELD_SECOND, _LONGEST_HOLD_SECONDS)
-            flush_time = self.flush_time or now + hold
+            flush_time = self.flush_time or now + (
+                hold if job.status.memory else _FIRST_HOLD_SECONDS
+            )
             if not plan.urgent and now < flush_time:
                 self._base, self._held, self._held_events = job.status, plan.status, events
                 self.flush_time = flush_time

@@ -9,8 +9,8 @@ import logging
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -62,6 +62,26 @@ class Room:
     def __init__(self) -> None:
         self._overall = asyncio.Semaphore(_MOST_CREATES)
         self._namespaces: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._hurrying = 0
+        self._lull = asyncio.Event()
+
+    @contextmanager
+    def hurry(self) -> Iterator[None]:
+        """Marks a job that is on its way to making pods."""
+        self._hurrying += 1
+        self._lull.clear()
+        try:
+            yield
+        finally:
+            self._hurrying -= 1
+            if not self._hurrying:
+                self._lull.set()
+
+    async def give_way(self, until: float) -> None:
+        """Let other jobs' pods go first. Scheduling and pulling take longer than any Service."""
+        if self._hurrying:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._lull.wait(), until - time.monotonic())
 
     @asynccontextmanager
     async def to_create(self, job: Job) -> AsyncIterator[None]:
@@ -126,10 +146,20 @@ class Steps:
         }
         self.has_sent, self.retry_time = False, None
         until = time.monotonic() + _TURN_SECONDS
+        count = next((n for n, step in enumerate(steps, 1) if makes_pod(step[0])), 0)
+        if count:
+            with self._room.hurry():
+                if not await self._take(job, steps[:count], until):
+                    return
+            await self._room.give_way(until)
+        await self._take(job, steps[count:], until)
+
+    async def _take(self, job: Job, steps: Sequence[Sequence[Action]], until: float) -> bool:
         for step in steps:
             due = self._due(job, step)
             if not await self._send_all(job, due, until) or len(due) < len(step):
-                return
+                return False
+        return True
 
     def _due(self, job: Job, step: Sequence[Action]) -> list[Action]:
         """What may go now. After a create has failed, it alone is tried until it goes through."""
@@ -223,6 +253,10 @@ class Steps:
             self._tries = {t: each for t, each in self._tries.items() if t.verb != "create"}
         self._tries[target] = _Try(action, number, _after_pause(number), None)
         return True
+
+
+def makes_pod(action: Action) -> bool:
+    return isinstance(action, Create) and action.manifest["kind"] == "Pod"
 
 
 def target_of(job: Job, action: Action) -> Target:

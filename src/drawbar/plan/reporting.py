@@ -22,9 +22,12 @@ def conclude(draft: Draft) -> Plan:
     news = [finding for finding in status.findings if finding.reason not in known]
     events = [*draft.events, *(_event(f) for f in news if f.reason not in _SAID_BY_CONDITION)]
     steps = (draft.first_step, draft.pod_step, draft.service_step)
+    # A new job's pods need not wait for its first status, which they would lead to again.
+    is_new = not before.conditions and not draft.observed.pods and bool(draft.pod_step)
+    is_news = bool(events) or _essence(status) != _essence(before)
     return Plan(
         status=status,
-        urgent=bool(events) or _essence(status) != _essence(before) or _loses_evidence(draft),
+        urgent=(is_news and not is_new) or _loses_evidence(draft),
         events=tuple(events),
         steps=tuple(tuple(step) for step in steps if step),
         wake=draft.wake,
