@@ -165,7 +165,8 @@ class History(World):
         # A retry is only ever given back for a disruption.
         assert status.restarts >= (before.restarts or 0)
         assert status.disruptions >= before.disruptions
-        if status.attempt > (before.attempt or 0) and status.failures != before.failures:
+        has_restarted = status.attempt > (before.attempt or 0) and not status.is_finished
+        if has_restarted and status.failures != before.failures:
             assert status.restarts > (before.restarts or 0) or status.memory.quota_wait
         if "drawbar/start-timeout" not in self.job.annotations:
             assert self.has_crashed or not status.retries
@@ -229,6 +230,7 @@ class History(World):
         rules = framework.rules(self.job)
         if self.job.annotations.get("drawbar/restart", rules.restart) == "group":
             is_member = self.job.size > 1 and role not in (*rules.bystanders, *rules.apart)
+            is_member &= self.seen_job is self.job
             has_run = self.status.memory and self.status.memory.running_time
             assert not (is_member and has_run), "a newcomer in a group"
         for other, state in rules.after.get(role, {}).items():

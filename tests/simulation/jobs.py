@@ -19,7 +19,7 @@ OPTIONS = {
 POLICY = {
     "backoffLimit": [0, 1, 3],
     "cleanPodPolicy": ["None", "Running", "All"],
-    "activeDeadlineSeconds": [300, 5000],
+    "activeDeadlineSeconds": [60, 300, 5000],
     "ttlSecondsAfterFinished": [0, 100],
     "suspend": [True, False, False],
 }
