@@ -228,6 +228,12 @@ def with_role(**fields):
             runtime(successPolicy={"targetReplicatedJobs": ["nodes"]}),
             f"{JOB_SET}.successPolicy.targetReplicatedJobs[0]: got 'nodes'; did you mean node?",
         ),
+        (
+            runtime(
+                failurePolicy={"rules": [{"action": "FailJobSet", "onJobFailureReasons": ["x"]}]}
+            ),
+            f"{JOB_SET}.failurePolicy.rules[0].onJobFailureReasons[0]: got 'x'",
+        ),
         (with_role(replicas=2), f"{ROLE}.replicas: got 2"),
         (runtime(part(job={"podFailurePolicy": {}})), f"{ROLE}.template.spec.podFailurePolicy"),
         (runtime(part(job={"completions": 5})), f"{ROLE}.template.spec.completions"),
@@ -252,6 +258,8 @@ def test_what_a_runtime_cannot_have_is_named(its_runtime, path):
         (trainjob(spec={"initializer": {"model": {}}}), "needs a role labelled model-initializer"),
         (trainjob(spec={"runtimePatches": [patch(role="nod")]}), "did you mean node?"),
         (trainjob(spec={"runtimePatches": [patch(containers=[{"name": "x"}])]}), "got 'x'"),
+        (trainjob(spec={"runtimePatches": [patch(), patch()]}), "which another patch has"),
+        (trainjob(spec={"runtimePatches": [patch(f"a/{n}") for n in range(17)]}), "has 17"),
     ],
 )
 def test_what_a_job_cannot_have_is_named(job, words):
@@ -265,6 +273,38 @@ def test_a_field_that_does_nothing_is_told_and_the_job_runs():
     message = world.finding("FieldIgnored").message
     assert world.state == "Running"
     assert "ttlSecondsAfterFinished" in message and "numProcPerNode" in message
+
+
+EXPORT = part("export", "", after={"node": "Complete"})
+POD = "template.spec.template.spec"
+
+
+@pytest.mark.parametrize(
+    ("its_runtime", "paths"),
+    [
+        (with_role(groupName="default"), []),  # which upstream's CRD gives every role
+        (with_role(groupName="workers"), ["[0].groupName"]),
+        (runtime(part(job={"parallelism": 4})), ["[0].template.spec.parallelism"]),
+        (runtime(part(job={"parallelism": 2}), part("more", "", job={"parallelism": 4})), []),
+        (
+            mpi_runtime(launcher=part("launcher", job={"parallelism": 2})),
+            ["[1].template.spec.parallelism"],
+        ),
+        (
+            runtime(part(pod={"hostname": "a", "subdomain": "b"})),
+            [f"[0].{POD}.hostname", f"[0].{POD}.subdomain"],
+        ),
+        (runtime(part(), EXPORT), []),
+        (runtime(part(), EXPORT, successPolicy={"targetReplicatedJobs": ["export"]}), []),
+        (runtime(part(), EXPORT, successPolicy={"targetReplicatedJobs": ["node"]}), ["[1]"]),
+        (initialized(successPolicy={"operator": "Any"}), ["[2]"]),
+        (initialized(successPolicy={"operator": "Any", "targetReplicatedJobs": ["node"]}), []),
+    ],
+)
+def test_what_is_overridden_or_never_runs_is_told(its_runtime, paths):
+    job = read_job(trainjob(), [its_runtime])
+    told = [problem.path for problem in FRAMEWORKS["TrainJob"].inert_fields(job)]
+    assert (job.problems, told) == ((), [f"{JOB_SET}.replicatedJobs{path}" for path in paths])
 
 
 def test_every_shipped_runtime_makes_a_valid_job():

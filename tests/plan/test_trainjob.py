@@ -2,7 +2,7 @@
 
 import pytest
 
-from drawbar.frameworks.registry import read_job
+from drawbar.frameworks.registry import framework_of, read_job
 from drawbar.jobs.observed import Quota
 from drawbar.jobs.runtimes import snapshot
 from drawbar.jobs.site import Site
@@ -11,6 +11,7 @@ from tests.support.trainjob import (
     mpi_runtime,
     part,
     runtime,
+    staged_mpi,
     stored,
     trainjob,
     world_of,
@@ -146,6 +147,39 @@ def test_they_do_when_the_failure_policy_restarts_everything():
     assert shown(world.exit("node-0-1", 1).settle()) == [("Failed", "ReachedMaxRestarts")]
 
 
+def test_each_role_has_retries_of_its_own():
+    world = world_of(trainjob(), initialized(job={"backoffLimit": 1})).run()
+    world = fetched(world.exit(FETCHERS[0], 1).recover().exit(FETCHERS[0], 1).recover())
+    assert world.exit("node-0-1", 1).recover().state == "Running"
+    assert shown(world.exit("node-0-1", 1).settle()) == [("Failed", "FailedJobs")]
+    assert world.status.retries == 3
+
+
+def test_a_retry_that_is_given_back_goes_to_its_role():
+    world = world_of(trainjob(), runtime(part(job={"backoffLimit": 1}))).run()
+    world.exit("node-0-0", 1).settle().lose_node("node-0-1").settle()
+    assert (world.status.retries, world.status.disruptions) == (0, 1)
+    assert world.recover().exit("node-0-0", 1).recover().state == "Running"
+
+
+@pytest.mark.parametrize("settings", [{}, {"restart": "replica"}])
+def test_all_roles_share_the_restarts_of_the_failure_policy(settings):
+    once = {"backoffLimit": 0}
+    export = part("export", "", after={"node": "Complete"}, job=once)
+    its_runtime = runtime(part(job=once), export, failurePolicy={"maxRestarts": 1})
+    world = world_of(trainjob(settings=settings), its_runtime).run()
+    world.exit(NODES[0]).exit(NODES[1]).run().exit("export-0-0", 1).recover()
+    assert (world.names(), world.state, world.status.attempt) == (NODES, "Running", 1)
+    assert shown(world.exit(NODES[0], 1).settle()) == [("Failed", "ReachedMaxRestarts")]
+
+
+def test_a_crash_loop_names_the_limit_of_the_role_that_fails():
+    world = fetched(world_of(trainjob(), initialized(job={"backoffLimit": 4})))
+    for _ in range(3):
+        world.exit("node-0-1", 1).recover()
+    assert "has used 3 retries, and backoffLimit is 4" in world.finding("CrashLoop").message
+
+
 def rule(action, **more):
     return {"maxRestarts": 2, "rules": [{"action": action, **more}]}
 
@@ -185,6 +219,24 @@ def test_a_role_after_the_training_holds_up_success_but_not_running():
     world = world_of(trainjob(settings={"start-timeout": "1m"}), its_runtime).run().wait(300)
     assert (world.state, world.names(), world.reasons) == ("Running", NODES, [])
     assert world.exit(NODES[0]).exit(NODES[1]).run().state == "Running"
+    assert world.exit("export-0-0").settle().state == "Succeeded"
+
+
+def test_a_role_without_pods_hands_on_what_it_waits_for():
+    world = world_of(trainjob(1), staged_mpi(runLauncherAsNode=True)).run()
+    assert world.names() == [FETCHERS[0]]
+    assert world.exit(FETCHERS[0]).run().names() == [FETCHERS[0], "launcher-0-0"]
+
+
+def test_so_do_the_nodes_that_a_local_run_leaves_out():
+    job = read_job(trainjob(), [staged_mpi()])
+    rules = framework_of(job).rules(framework_of(job).on_one_machine(job))
+    assert rules.after["launcher"] == {"dataset-initializer": "Complete"}
+
+
+def test_a_role_after_the_launcher_runs_before_the_job_is_complete():
+    world = world_of(trainjob(), staged_mpi()).run().exit(FETCHERS[0]).run()
+    assert world.exit("launcher-0-0").run().state == "Running"
     assert world.exit("export-0-0").settle().state == "Succeeded"
 
 

@@ -56,6 +56,18 @@ def mpi_runtime(node=None, launcher=None, **settings):
     )
 
 
+def staged_mpi(**settings):
+    """An initializer, then the nodes, then the launcher, then an export; no `successPolicy`."""
+    return runtime(
+        part("dataset-initializer", "dataset-initializer"),
+        part("node", "", after={"dataset-initializer": "Complete"}),
+        part("launcher", after={"node": "Ready"}),
+        part("export", "", after={"launcher": "Complete"}),
+        policy="mpi",
+        settings=settings,
+    )
+
+
 def trainjob(nodes=2, *, name="job", uses="shared", spec=None, settings=None, **trainer):
     annotations = {f"drawbar/{key}": value for key, value in (settings or {}).items()}
     return {

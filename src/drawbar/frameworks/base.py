@@ -19,10 +19,10 @@ _MAX_VARIABLE = 131_000  # just under MAX_ARG_STRLEN
 
 
 class Budget(Struct, frozen=True):
-    """How many retries the job may have used when a role fails."""
+    """How often a role may fail."""
 
-    limit: int | None
-    afresh_every: int  # each retry of this number also runs the finished roles again
+    tries: int  # after so many failures of its own, every role runs again, finished ones too
+    restarts: int | None  # unless that has happened this often in the job, which then fails
 
 
 class Rules(Struct, frozen=True, kw_only=True):

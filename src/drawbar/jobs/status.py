@@ -99,6 +99,7 @@ class Memory(_Stored, frozen=True):
     ungated: tuple[str, ...] = ()  # roles whose image cannot run the start gate
     quota_wait: QuotaWait | None = None
     runtime: str = ""  # the snapshot, as `Job.runtime`
+    role_retries: dict[str, int] = {}  # where each role has a limit of its own
 
 
 class Status(_Stored, frozen=True):

@@ -12,7 +12,7 @@ from drawbar.jobs.observed import PodEvent
 from drawbar.jobs.resources import gpu_count, pod_amounts
 from drawbar.jobs.status import RUNNING, Failure, seconds_of
 from drawbar.jobs.text import counted, listed
-from drawbar.plan import gate, stages
+from drawbar.plan import budgets, gate, stages
 from drawbar.plan.children import lacks_service
 from drawbar.plan.draft import Draft
 from drawbar.plan.mesh import Stance
@@ -130,9 +130,9 @@ def _explain_restarts(draft: Draft, stances: Mapping[str, Stance], *, is_running
     if is_recent and (is_looping or is_down or not is_running or draft.memory.retry_time):
         explain_failure(draft, stances)
         if is_looping or (is_down and status.retries >= _CRASH_LOOP_ROUNDS):
-            limit = draft.job.policy.backoff_limit
+            used, limit = budgets.used_and_limit(draft, latest)
             left = "no backoffLimit is set" if limit is None else f"backoffLimit is {limit}"
-            retries = counted(status.retries, "retry", "retries")
+            retries = counted(used, "retry", "retries")
             draft.notes.add(Reason.CrashLoop, f"The job has used {retries}, and {left}")
 
 

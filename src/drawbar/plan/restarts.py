@@ -10,9 +10,9 @@ from msgspec import structs
 
 from drawbar.findings.failures import describe, reason_of
 from drawbar.findings.reasons import Reason
-from drawbar.frameworks.base import Budget
 from drawbar.jobs.model import Replica
 from drawbar.jobs.status import MAX_FAILURES, Failure, moment, seconds_of
+from drawbar.plan import budgets
 from drawbar.plan.actions import Event
 from drawbar.plan.causes import Setback, earlier_cause, excuse, node_loss
 from drawbar.plan.conditions import mark_failed, mark_restarting
@@ -61,6 +61,9 @@ def recover(draft: Draft, setbacks: Sequence[Setback]) -> None:
         _replace(draft, setback.replica)
     replaced = []
     for excused in excuse(draft, rest):
+        if budgets.is_last_try(draft, excused.failure):
+            fail_attempt(draft, excused.failure, excused.replica)
+            return
         # An agent that finds the rendezvous closed can end just before those that succeeded.
         may_be_late = draft.rules.entangled and not excused.failure.disruption
         if not (may_be_late and _awaits_cause(draft, excused, 1)):
@@ -77,10 +80,9 @@ def recover(draft: Draft, setbacks: Sequence[Setback]) -> None:
 def fail_attempt(draft: Draft, failure: Failure, replica: Replica | None = None) -> None:
     """With no replica to blame, the lead's restart policy decides."""
     if not _fails_job(draft, failure, replica):
+        afresh = budgets.is_last_try(draft, failure)
         _count(draft, failure)
         mark_restarting(draft, _why(draft, failure, replica))
-        budget = None if failure.disruption else _budget(draft, failure)
-        afresh = budget is not None and draft.status.retries % budget.afresh_every == 0
         draft.begin_attempt(backoff_seconds(streak(draft.status.failures)), afresh=afresh)
 
 
@@ -152,9 +154,9 @@ def reconsider(draft: Draft) -> None:
             cause = structs.replace(found, attempt=charged.attempt)
             draft.set(
                 failures=(*draft.status.failures[:-1], cause),
-                retries=draft.status.retries - 1,
                 disruptions=draft.status.disruptions + 1,
             )
+            budgets.charge(draft, charged, -1)
             return
 
 
@@ -221,19 +223,11 @@ def _fails_job(draft: Draft, failure: Failure, replica: Replica | None) -> bool:
     return True
 
 
-def _budget(draft: Draft, failure: Failure) -> Budget | None:
-    if not draft.rules.budgets:
-        return None
-    failed = draft.replicas.get(failure.pod, draft.rules.lead)
-    return draft.rules.budgets[failed.role]
-
-
 def _is_past_limit(draft: Draft, failure: Failure, retries: int) -> bool:
-    budget = _budget(draft, failure)
-    limit = budget.limit if budget else draft.job.policy.backoff_limit
-    if failure.disruption or limit is None or draft.status.retries + retries <= limit:
+    used, limit = budgets.used_and_limit(draft, failure)
+    if failure.disruption or limit is None or used + retries <= limit:
         return False
-    draft.set(retries=max(limit, draft.status.retries))
+    budgets.charge(draft, failure, max(limit - used, 0))
     why = f"it has reached the specified backoff limit ({limit}). {describe(failure)}"
     mark_failed(draft, why, failure)
     return True
@@ -244,7 +238,7 @@ def _count(draft: Draft, failure: Failure, times: int = 1) -> None:
     if failure.disruption:
         draft.set(disruptions=draft.status.disruptions + times)
     else:
-        draft.set(retries=draft.status.retries + times)
+        budgets.charge(draft, failure, times)
     if failure.exit_code is not None and len(draft.events) < 3:
         pod = f"{draft.job.namespace}.{failure.pod}"
         draft.events.append(

@@ -20,6 +20,7 @@ NODE = "node"  # the training container, and the usual name of its role
 INITIALIZERS = {"dataset": "dataset-initializer", "model": "model-initializer"}
 POLICIES = ("torch", "jax", "xgboost", "mpi")
 PORT = 29500
+MAX_PATCHES = 16
 
 _ONE_OR_MORE: Manifest = {**COUNT, "minimum": 1}
 _NAMES = list_of(STRING)

@@ -10,7 +10,6 @@ from drawbar.jobs.schema import STRING, record
 
 _RULES = "x-kubernetes-validations"
 _IMMUTABLE = ("runtimeRef", "trainer", "initializer", "activeDeadlineSeconds", "managedBy")
-_MAX_PATCHES = 16
 
 
 def definitions() -> list[Manifest]:
@@ -48,7 +47,7 @@ def _job_version() -> Manifest:
     fields["suspend"]["default"] = False
     fields["managedBy"]["default"] = api.MANAGED_HERE
     fields["runtimePatches"] |= {
-        "maxItems": _MAX_PATCHES,
+        "maxItems": api.MAX_PATCHES,
         "x-kubernetes-list-type": "map",
         "x-kubernetes-list-map-keys": ["manager"],
     }

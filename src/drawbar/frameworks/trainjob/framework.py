@@ -7,7 +7,7 @@ from msgspec import structs
 
 from drawbar.frameworks.base import Framework, Peers, Rules, Variable
 from drawbar.frameworks.trainjob import api, crds, reading, shipped, ssh, statuses, variables
-from drawbar.frameworks.trainjob.setup import setup_of
+from drawbar.frameworks.trainjob.setup import among, setup_of
 from drawbar.jobs import labels as keys
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import Job, Problem, Replica, Role
@@ -55,16 +55,16 @@ class TrainJob(Framework):
             return job
         hosts = job.count(api.NODE) + bool(setup.settings.get("runLauncherAsNode"))
         roles = tuple(role for role in job.roles if role.name != api.NODE)
-        return structs.replace(job, roles=roles, options={**job.options, "hosts": hosts})
+        setup = structs.replace(setup, after=among(setup.after, [role.name for role in roles]))
+        options = {**job.options, "hosts": hosts, "setup": setup}
+        return structs.replace(job, roles=roles, options=options)
 
     def rules(self, job: Job) -> Rules:
         setup = setup_of(job)
-        lead, success = Replica(setup.trainer, 0), setup.part("successPolicy")
-        deciding = success.get("targetReplicatedJobs", ())
+        lead = Replica(setup.trainer, 0)
         if setup.policy == "mpi":
             is_later = setup.trainer in setup.after.get(api.NODE, ())
             first = [] if is_later else job.members(api.NODE)
-            deciding = deciding or [setup.trainer]  # sshd never ends
         else:
             first = [lead] if setup.policy else []
         waits = setup.after.values()
@@ -72,8 +72,8 @@ class TrainJob(Framework):
         return Rules(
             lead=lead,
             masters=[lead],
-            deciders=job.members(*dict.fromkeys(deciding)) or list(job.replicas()),
-            any_role_decides=success.get("operator") == "Any",
+            deciders=job.members(*setup.deciding) or list(job.replicas()),
+            any_role_decides=setup.any_decides,
             first=first,
             gated=frozenset({setup.trainer}),
             awaited=frozenset(),

@@ -1,15 +1,16 @@
 """What a runtime may say, and what of JobSet and Job is left out. Nothing passes in silence."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from drawbar.frameworks.trainjob import api
 from drawbar.frameworks.trainjob.merging import pod_of
-from drawbar.frameworks.trainjob.setup import JOB_SET, ROOT, ancestor
+from drawbar.frameworks.trainjob.setup import JOB_SET, ROOT, Setup, ancestor, ended_before
 from drawbar.jobs.kind import Manifest
-from drawbar.jobs.model import Problem
+from drawbar.jobs.model import Problem, Role
 from drawbar.jobs.parse import DNS_1035_LABEL, SERVICE_NAME_RULE
 from drawbar.jobs.schema import child_path, closest, shown, suggest
+from drawbar.jobs.text import counted
 
 _HARMLESS = {  # a job trains the same without these
     f"{JOB_SET}.ttlSecondsAfterFinished": "pods stay until the TrainJob is deleted",
@@ -19,15 +20,34 @@ _HARMLESS = {  # a job trains the same without these
     "podReplacementPolicy": "a pod is always replaced only once it is gone",
 }
 _ACTIONS = ("FailJobSet", "RestartJobSet", "RestartJobSetAndIgnoreMaxRestarts")
+_REASONS = (  # for which a Kubernetes Job fails
+    "BackoffLimitExceeded",
+    "DeadlineExceeded",
+    "FailedIndexes",
+    "MaxFailedIndexesExceeded",
+    "PodFailurePolicy",
+)
 _PLACEMENT = "alpha.jobset.sigs.k8s.io/"
 
 
-def ignored(spec: Manifest) -> Iterator[Problem]:
+def ignored(spec: Manifest, setup: Setup, made: Mapping[str, Role]) -> Iterator[Problem]:
     """Fields that do nothing here, and without which the job still does its work."""
+    # Upstream's CRD gives this to every role.
+    usual = {f"{at}.groupName" for role, at in _roles(spec) if role.get("groupName") == "default"}
     for path, _ in _unknown(spec, api.runtime_outline(), ROOT):
-        if why := _why_harmless(path):
+        if (why := _why_harmless(path)) and path not in usual:
             yield Problem(path, f"has no effect; {why}")
+    ended = ended_before(setup.after)
     for role, path in _roles(spec):
+        name = role["name"]
+        if name in made:
+            yield from _overridden(role, made[name].replicas, f"{path}.template.spec")
+        if (any if setup.any_decides else all)(r in ended.get(name, ()) for r in setup.deciding):
+            yield Problem(
+                path,
+                f"has no effect, as successPolicy ends the job before {name} starts; "
+                f"make {name} the only one of its targetReplicatedJobs",
+            )
         for field in ("labels", "annotations"):
             for key in role["template"].get("metadata", {}).get(field, ()):
                 if key != api.ANCESTOR and not key.startswith(_PLACEMENT):
@@ -35,6 +55,16 @@ def ignored(spec: Manifest) -> Iterator[Problem]:
                         child_path(f"{path}.template.metadata.{field}", key),
                         "has no effect, as no Job is made; put it on the pod's template",
                     )
+
+
+def _overridden(role: Manifest, pods: int, path: str) -> Iterator[Problem]:
+    if role["template"].get("spec", {}).get("parallelism", 1) not in (1, pods):
+        message = f"has no effect; numNodes and mlPolicy give this role {counted(pods, 'pod')}"
+        yield Problem(f"{path}.parallelism", message)
+    for field in ("hostname", "subdomain"):
+        if field in pod_of(role):
+            message = "has no effect; a pod is reached as JOB-ROLE-0-INDEX.JOB"
+            yield Problem(f"{path}.template.spec.{field}", message)
 
 
 def faults(spec: Manifest) -> Iterator[Problem]:
@@ -175,5 +205,7 @@ def _job_set_faults(job_set: Manifest, names: list[str]) -> Iterator[Problem]:
         here = f"{JOB_SET}.failurePolicy.rules[{index}]"
         if rule["action"] not in _ACTIONS:
             yield _unsupported(f"{here}.action", rule["action"], f"use {', '.join(_ACTIONS)}")
+        reasons = rule.get("onJobFailureReasons", ())
+        yield from _strangers(reasons, _REASONS, f"{here}.onJobFailureReasons")
         targets = rule.get("targetReplicatedJobs", ())
         yield from _strangers(targets, names, f"{here}.targetReplicatedJobs")

@@ -1,7 +1,7 @@
 """From a TrainJob, and later its runtime, to a `Job`. As with every kind, it never raises."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import msgspec
 from msgspec import structs
@@ -55,6 +55,14 @@ def read(manifest: Manifest) -> Job:
 
 
 def _own_faults(spec: Manifest) -> Iterator[Problem]:
+    managers = [patch["manager"] for patch in spec.get("runtimePatches", ())]
+    if len(managers) > api.MAX_PATCHES:
+        message = f"has {len(managers)} patches, where {api.MAX_PATCHES} are allowed; merge some"
+        yield Problem("spec.runtimePatches", message)
+    for index, manager in enumerate(managers[: api.MAX_PATCHES]):
+        if manager in managers[:index]:
+            message = f"got {shown(manager)}, which another patch has; merge the two, or rename one"
+            yield Problem(f"spec.runtimePatches[{index}].manager", message)
     for part in api.INITIALIZERS:
         uri = spec.get("initializer", {}).get(part, {}).get("storageUri")
         if uri and not _URI.fullmatch(uri):
@@ -84,15 +92,14 @@ def with_runtime(job: Job, runtime: str) -> Job:
         role.name: role for index, each in enumerate(written) if (role := maker.make(each, index))
     }
     problems += _merged_faults(own, written, list(roles.values()))
-    settled = _setup(spec, trainer, maker.policy, list(roles))
-    most = [budget.limit for budget in settled.budgets.values()]
+    settled = _setup(spec, trainer, maker.policy, roles)
     return structs.replace(
         job,
         runtime=runtime,
         roles=tuple(roles.values()),
         policy=structs.replace(
             job.policy,
-            backoff_limit=None if None in most else max(limit or 0 for limit in most),
+            backoff_limit=setup.most_retries(settled.budgets.values()),
             scheduling=_scheduling(spec.get("podGroupPolicy", {})),
         ),
         options={**job.options, "setup": settled},
@@ -108,23 +115,29 @@ def _decoded(runtime: str) -> object:
         return runtime  # someone has edited the snapshot, which `conform` then refuses
 
 
-def _setup(spec: Manifest, trainer: str, policy: str, present: Sequence[str]) -> setup.Setup:
+def _setup(spec: Manifest, trainer: str, policy: str, present: Mapping[str, Role]) -> setup.Setup:
     job_set = spec["template"]["spec"]
     roles = [role for role in job_set["replicatedJobs"] if role["name"] in present]
     retries = {role["name"]: setup.retries(role, job_set.get("failurePolicy")) for role in roles}
     initializers = [r["name"] for r in roles if setup.ancestor(r) in api.INITIALIZERS.values()]
     after = setup.order(job_set, present)
-    return setup.Setup(
+    apart = setup.apart_from(trainer, after, initializers) - {trainer}
+    success = job_set.get("successPolicy", {})
+    # Under MPI sshd never ends.
+    usual = [name for name in present if policy != "mpi" or name in (trainer, *apart)]
+    settled = setup.Setup(
         trainer=trainer,
         policy=policy,
         settings=spec.get("mlPolicy", {}).get(policy, {}),
         job_set=spec["template"],
         after=after,
-        apart=setup.apart_from(trainer, after, initializers) - {trainer},
+        apart=apart,
+        deciding=[r for r in present if r in success.get("targetReplicatedJobs", ())] or usual,
+        any_decides=success.get("operator") == "Any",
         budgets={name: budget for name, (budget, _) in retries.items()},
         endings={name: ending for name, (_, ending) in retries.items()},
-        ignored=tuple(limits.ignored(spec)),
     )
+    return structs.replace(settled, ignored=tuple(limits.ignored(spec, settled, present)))
 
 
 def _scheduling(policy: Manifest) -> SchedulingPolicy:

@@ -1,6 +1,6 @@
 """What a runtime says of a job beyond its roles: the order, the retries and who decides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -13,17 +13,21 @@ ROOT = "runtime.spec"  # where the runtime's fields stand in messages
 JOB_SET = f"{ROOT}.template.spec"
 _BACKOFF_LIMIT = 6  # a Kubernetes Job's
 
+Order = Mapping[str, Mapping[str, str]]  # as `Rules.after`, with roles in the runtime's order
+
 
 class Setup(Struct, frozen=True, kw_only=True):
     trainer: str  # the role that `spec.trainer` goes to
     policy: str  # one of `api.POLICIES`, or empty
     settings: Manifest  # of that policy
     job_set: Manifest  # the runtime's `template`, patched
-    after: Mapping[str, Mapping[str, str]]
+    after: Order
     apart: frozenset[str]
+    deciding: Sequence[str]  # the roles whose success is the job's
+    any_decides: bool  # or any one of them
     budgets: Mapping[str, Budget]
     endings: Mapping[str, str]  # by role: the reason of `Failed` once its budget is spent
-    ignored: tuple[Problem, ...]
+    ignored: tuple[Problem, ...] = ()
 
     def part(self, field: str) -> Manifest:
         return self.job_set.get("spec", {}).get(field) or {}
@@ -40,29 +44,44 @@ def ancestor(role: Manifest) -> str:
     return str(labels.get(api.ANCESTOR, ""))
 
 
-def order(job_set: Manifest, present: Sequence[str]) -> dict[str, dict[str, str]]:
+def order(job_set: Manifest, present: Collection[str]) -> Order:
     """Each role's wait is for earlier roles alone, so there can be no circle."""
     in_order = job_set.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder"
     after, earlier = {}, list[str]()
     for role in job_set.get("replicatedJobs", ()):
-        if role["name"] not in present or role["name"] in earlier:
+        if role["name"] in earlier:
             continue
         waits = dict.fromkeys(earlier[-1:] if in_order else (), "Ready")
         waits |= {d["name"]: d["status"] for d in role.get("dependsOn", ()) if d["name"] in earlier}
         if waits:
             after[role["name"]] = waits
         earlier.append(role["name"])
-    return after
+    return among(after, present)
 
 
-def apart_from(
-    trainer: str, after: Mapping[str, Mapping[str, str]], initializers: Sequence[str]
-) -> frozenset[str]:
-    """The roles that have ended when the trainer starts, or start when it has ended."""
+def among(after: Order, present: Collection[str]) -> Order:
+    """A role without pods is passed over: those that wait for it wait for what it would have."""
+    bridged: dict[str, dict[str, str]] = {}
+    for role, waits in after.items():
+        kept = bridged[role] = {}
+        for other, state in waits.items():
+            steps = {other: state} if other in present else bridged.get(other, {})
+            kept |= {name: each for name, each in steps.items() if kept.get(name) != "Complete"}
+    return {role: waits for role, waits in bridged.items() if waits and role in present}
+
+
+def ended_before(after: Order) -> dict[str, set[str]]:
+    """By role: those that are Complete by the time it starts."""
     ended: dict[str, set[str]] = {}
     for role, waits in after.items():
         ended[role] = {other for other, state in waits.items() if state == "Complete"}
         ended[role].update(*(ended.get(other, ()) for other in waits))
+    return ended
+
+
+def apart_from(trainer: str, after: Order, initializers: Sequence[str]) -> frozenset[str]:
+    """The roles that have ended when the trainer starts, or start when it has ended."""
+    ended = ended_before(after)
     later = (role for role in ended if trainer in ended[role])
     return frozenset({*initializers, *ended.get(trainer, ()), *later})
 
@@ -71,7 +90,7 @@ def retries(role: Manifest, policy: Manifest | None) -> tuple[Budget, str]:
     """Upstream retries at two levels: a role up to `backoffLimit`, then all by `failurePolicy`."""
     tries = role["template"].get("spec", {}).get("backoffLimit", _BACKOFF_LIMIT) + 1
     if policy is None:
-        return Budget(tries - 1, tries), "FailedJobs"
+        return Budget(tries, 0), "FailedJobs"
     actions = (
         rule["action"]
         for rule in policy.get("rules", ())
@@ -81,7 +100,15 @@ def retries(role: Manifest, policy: Manifest | None) -> tuple[Budget, str]:
     )
     match next(actions, ""):
         case "FailJobSet":
-            return Budget(tries - 1, tries), "FailJobSetFailurePolicyAction"
+            return Budget(tries, 0), "FailJobSetFailurePolicyAction"
         case "RestartJobSetAndIgnoreMaxRestarts":
-            return Budget(None, tries), "FailedJobs"
-    return Budget(tries * (policy.get("maxRestarts", 0) + 1) - 1, tries), "ReachedMaxRestarts"
+            return Budget(tries, None), "FailedJobs"
+    return Budget(tries, policy.get("maxRestarts", 0)), "ReachedMaxRestarts"
+
+
+def most_retries(budgets: Collection[Budget]) -> int | None:
+    """Of all roles together."""
+    if any(budget.restarts is None for budget in budgets):
+        return None
+    restarting = max(budget.tries * (budget.restarts or 0) for budget in budgets)
+    return restarting + sum(budget.tries - 1 for budget in budgets)
