@@ -95,6 +95,11 @@ def test_the_snapshot_outlives_a_change_of_the_runtime(later):
     assert (read_back.status, read_back.roles) == (world.status, world.job.roles)
 
 
+def test_the_snapshot_is_written_before_any_pod_is_made_from_it():
+    first = world_of(trainjob(), runtime()).think()
+    assert first.steps and first.urgent
+
+
 def test_an_unsupported_runtime_fails_the_job_before_any_pod():
     world = world_of(trainjob(), runtime(policy="flux")).settle()
     assert (shown(world), world.objects) == ([("Failed", "TrainingRuntimeNotSupported")], {})

@@ -20,6 +20,7 @@ from drawbar.plan.explaining import ALLOWANCE_SECONDS
 from drawbar.plan.ledger import Ledger
 from drawbar.plan.lifecycle import plan
 from tests.simulation.jobs import SITE, random_job, random_runtime
+from tests.simulation.runtimes import Promises
 from tests.support.world import PEER_LOST, World
 
 REFUSALS = [
@@ -30,10 +31,10 @@ REFUSALS = [
 
 
 class History(World):
-    def __init__(self, seed):
+    def __init__(self, seed, kind=None):
         self.rng = random.Random(seed)
         kinds = sorted(FRAMEWORKS)
-        super().__init__(random_job(self.rng, kinds[seed % len(kinds)]), SITE)
+        super().__init__(random_job(self.rng, kind or kinds[seed % len(kinds)]), SITE)
         self.log = []
         if self.job.runtime_ref:
             self.runtime_changes()
@@ -42,6 +43,7 @@ class History(World):
         self.has_crashed = False  # which alone may use a retry, time-outs aside
         self.true_successes = set()
         self.starts = Counter()
+        self.crashes = Counter()
         self.finished_work = set()
         self.uids = set()
         self.sound_roles = None  # while the spec is broken
@@ -61,6 +63,9 @@ class History(World):
                 return self
             self.log.append(move.__name__)
             move(self)
+        if self.job.runtime_ref and rng.random() < 0.5:
+            self.log.append("a bad spell")
+            self.stages_succeed_or_crash()
         self.log.append("faults stop")
         return self.calm_down()
 
@@ -155,11 +160,21 @@ class History(World):
         }
         assert self.finished_work <= self.true_successes
         assert self.true_successes or not status.holds("Succeeded")
+        if self.job.runtime and status.is_finished:
+            self.check_that_the_runtime_ends_it(status)
         if status.attempt == before.attempt and before.memory:
             sizes = {name: role.size for name, role in status.memory.roles.items()}
             for replica in Ledger.read(before.memory.roles).succeeded:
                 is_scaled_away = replica.number >= sizes.get(replica.role, 0)
                 assert is_scaled_away or framework.pod_name(self.job, replica) in self.finished_work
+
+    def check_that_the_runtime_ends_it(self, status):
+        promises = Promises(self.job)
+        if status.holds("Succeeded"):
+            assert promises.is_complete(self.true_successes)
+        elif "backoff limit" in status.condition("Failed").message:
+            is_timed = "drawbar/start-timeout" in self.job.annotations
+            assert is_timed or promises.may_give_up(status.failures[-1].pod, self.crashes)
 
     def check_the_blame(self, before, status):
         # A retry is only ever given back for a disruption.
@@ -227,6 +242,7 @@ class History(World):
         if not roles:  # the pass had not seen the latest edit
             return
         (role,) = roles
+        assert not self.job.runtime or Promises(self.job).done_before(role) <= self.true_successes
         rules = framework.rules(self.job)
         if self.job.annotations.get("drawbar/restart", rules.restart) == "group":
             is_member = self.job.size > 1 and role not in (*rules.bystanders, *rules.apart)
@@ -349,6 +365,7 @@ class History(World):
     def one_fails(self):
         for name in filter(self.trainer_runs, self.pick()):
             self.is_harmed = self.has_crashed = True
+            self.crashes[f"{self.job.name}-{name}"] += 1
             self.exit(name, self.rng.choice([1, 137]), self.rng.choice(["", PEER_LOST]))
 
     def dying_pods_exit_cleanly(self):
@@ -415,6 +432,17 @@ class History(World):
         if self.job.runtime_ref:
             self.facts["runtime"] = random_runtime(self.rng) if self.rng.random() < 0.85 else ""
 
+    def stages_succeed_or_crash(self):
+        """Single moves seldom get a job through its stages and to the end of its retries."""
+        self.refuse = lambda manifest: None
+        self.restart_operator()
+        for _ in range(self.rng.randint(2, 8)):
+            if self.recover().status.is_finished:
+                return
+            self.now += 1
+            self.log.append("then")
+            self.rng.choice([self.one_fails, self.one_fails, self.one_succeeds])()
+
     def operator_crashes(self):
         self.restart_operator()
 
@@ -443,8 +471,8 @@ MOVES = [
 ]
 
 
-def play(seed):
-    history = History(seed)
+def play(seed, kind=None):
+    history = History(seed, kind)
     try:
         return history.play()
     except Exception as error:

@@ -4,7 +4,15 @@ from drawbar.frameworks.registry import FRAMEWORKS, read_job
 from drawbar.jobs.runtimes import snapshot
 from drawbar.jobs.site import Site
 from tests.support.jobs import manifest, role
-from tests.support.trainjob import initialized, mpi_runtime, part, runtime, stored, trainjob
+from tests.support.trainjob import (
+    initialized,
+    mpi_runtime,
+    part,
+    runtime,
+    staged_mpi,
+    stored,
+    trainjob,
+)
 
 SIDE_CONTAINERS = [
     {"containers": [{"name": "istio-proxy", "image": "proxy"}]},
@@ -33,7 +41,14 @@ SETTINGS = {
 }
 JOB_SET = {
     "successPolicy": [{"operator": "Any"}, {"targetReplicatedJobs": ["node"]}],
-    "failurePolicy": [{"maxRestarts": 1}, {"rules": [{"action": "FailJobSet"}]}],
+    "failurePolicy": [
+        {"maxRestarts": 1},
+        {"maxRestarts": 2},
+        {"rules": [{"action": "FailJobSet"}]},
+        {"maxRestarts": 1, "rules": [{"action": "FailJobSet", "targetReplicatedJobs": ["node"]}]},
+        {"rules": [{"action": "RestartJobSetAndIgnoreMaxRestarts"}]},
+    ],
+    "startupPolicy": [{"startupPolicyOrder": "InOrder"}],
 }
 SITE = Site(kubectl_image="drawbar:1")
 
@@ -44,19 +59,21 @@ def some_of(rng, choices, chance):
 
 def random_runtime(rng):
     """As the operator sees one."""
-    job = some_of(rng, {"backoffLimit": [0, 1, 3]}, 0.6)
     made = rng.choice(
         [
-            runtime(part(job=job), policy=rng.choice(["torch", "jax", "xgboost", ""])),
-            initialized(job=job),
+            runtime(policy=rng.choice(["torch", "jax", "xgboost", ""])),
+            initialized(),
             mpi_runtime(runLauncherAsNode=rng.random() < 0.5),
-            mpi_runtime(launcher=part("launcher", job=job)),
-            runtime(part(job=job), part("export", "", after={"node": "Complete"})),
-            runtime(part("server", ""), part(job=job, after={"server": "Ready"})),
+            mpi_runtime(launcher=part("launcher")),
+            staged_mpi(runLauncherAsNode=rng.random() < 0.5),
+            runtime(part(), part("export", "", after={"node": "Complete"})),
+            runtime(part("server", ""), part(after={"server": "Ready"})),
         ]
     )
     job_set = made["spec"]["template"]["spec"]
-    job_set |= some_of(rng, JOB_SET, 0.3) | job_set
+    job_set |= some_of(rng, JOB_SET, 0.4) | job_set
+    for each in job_set["replicatedJobs"]:
+        each["template"]["spec"] |= some_of(rng, {"backoffLimit": [0, 0, 1, 3]}, 0.7)
     return snapshot(made)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from drawbar.frameworks.registry import FRAMEWORKS
 from tests.simulation.history import play
+from tests.simulation.runtimes import Promises
 
 
 @pytest.mark.slow
@@ -17,3 +18,16 @@ def test_the_promises_hold_through_random_histories():
     # The histories must reach the states that the promises are about.
     for name in (*FRAMEWORKS, "Succeeded", "Failed", "attempt", "retries", "disruptions"):
         assert seen[name] >= 25, seen
+
+
+@pytest.mark.slow
+def test_they_hold_for_trainjobs_in_stages_and_under_failure_policies():
+    seen = Counter()
+    for seed in range(60):
+        history = play(seed, "TrainJob")
+        promises = Promises(history.job)
+        seen[history.written["conditions"][0]["reason"]] += 1
+        if any(promises.done_before(promises.role_of(pod)) for pod in history.starts):
+            seen["a retry in stages"] += bool(history.status.retries)
+    for name in ("AllJobsCompleted", "FailedJobs", "ReachedMaxRestarts", "a retry in stages"):
+        assert seen[name], seen

@@ -24,6 +24,8 @@ def conclude(draft: Draft) -> Plan:
     steps = (draft.first_step, draft.pod_step, draft.service_step)
     # A new job's pods need not wait for its first status, which they would lead to again.
     is_new = not before.conditions and not draft.observed.pods and bool(draft.pod_step)
+    # But a runtime could be edited meanwhile, and the job be left with pods of both versions.
+    is_new = is_new and not draft.job.runtime
     is_news = bool(events) or _essence(status) != _essence(before)
     return Plan(
         status=status,
