@@ -85,6 +85,69 @@ def test_a_pytorchjob_converts_to_a_job_of_the_same_ranks_and_lists_what_is_lost
     ]
 
 
+def converted(spec=None, **worker):
+    """The last pod's spec, if the result is valid, and what `convert` said."""
+    original = pytorch(Worker=role(2, "Never", **worker), spec=spec or {})
+    result = run("convert", "--to=trainjob", given=[original])
+    made = pods(*yaml.safe_load_all(result.stdout))
+    return made[-1] if made else None, result.stderr
+
+
+def test_world_size_still_counts_processes_where_it_did():
+    command = ["accelerate", "launch", "--num_processes=$(WORLD_SIZE)", "train.py"]
+    pod, said = converted(spec={"nprocPerNode": "4"}, command=command)
+    assert env_of(pod)["WORLD_SIZE"] == "12"
+    assert "WORLD_SIZE is fixed at 12" in said
+
+
+def test_variables_reach_whatever_refers_to_them():
+    sidecar = {"name": "watch", "image": "a", "args": ["--rank=$(RANK)"]}
+    pod, _ = converted(
+        command=["torchrun", "train.py"],
+        env=[{"name": "SHARD", "value": "$(RANK)"}],
+        pod={"containers": [sidecar]},
+    )
+    for container in (0, 1):
+        env = env_of(pod, container)
+        assert (env["PET_NODE_RANK"], env["RANK"]) == ("2", "$(PET_NODE_RANK)")
+        assert list(env).index("PET_NODE_RANK") < list(env).index("RANK")
+
+
+def test_references_to_the_training_container_follow_its_new_name():
+    source = {"resourceFieldRef": {"containerName": "pytorch", "resource": "limits.cpu"}}
+    original = pytorch(Worker=role(1, env=[{"name": "CPUS", "valueFrom": source}]))
+    original["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["metadata"] = {
+        "annotations": {
+            "kubectl.kubernetes.io/default-container": "pytorch",
+            "container.apparmor.security.beta.kubernetes.io/pytorch": "unconfined",
+            "framework": "pytorch",
+        }
+    }
+    *_, pod = pods(*yaml.safe_load_all(run("convert", "--to=trainjob", given=[original]).stdout))
+    cpus = pod["spec"]["containers"][0]["env"][-1]
+    assert cpus["valueFrom"]["resourceFieldRef"]["containerName"] == "node"
+    assert pod["metadata"]["annotations"].items() >= {
+        ("kubectl.kubernetes.io/default-container", "node"),
+        ("container.apparmor.security.beta.kubernetes.io/node", "unconfined"),
+        ("framework", "pytorch"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (
+            {"args": ["--store=job-worker-0:6379"]},
+            "names the host job-worker-0, which becomes job-node-0-1.job",
+        ),
+        ({"pod": {"containers": [{"name": "node", "image": "a"}]}}, "which another container has"),
+        ({"pod": {"hostname": "fixed"}}, "hostname: has no effect"),
+    ],
+)
+def test_what_would_break_after_conversion_is_said(given, words):
+    assert words in converted(**given)[1]
+
+
 def test_flags_of_submit_go_to_the_trainer():
     flags = ["--dry-run", "--image=mine:2", "--env=A=1"]
     done = drawbar("submit", "-", *flags, "--", "train", input=yaml.safe_dump(trainjob()))

@@ -1,12 +1,18 @@
 """A PyTorchJob as a TrainJob with a runtime of its own, and what that cannot carry over."""
 
+import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
+from drawbar.frameworks.base import Peers
 from drawbar.frameworks.pytorch import PyTorch
 from drawbar.frameworks.trainjob import api, shipped
+from drawbar.frameworks.trainjob.framework import TrainJob
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import MANAGED_BY_KUEUE, Job, Problem, Role
+from drawbar.jobs.runtimes import snapshot
+from drawbar.jobs.site import Site
 
 _LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)")
 _PLAIN = {
@@ -15,6 +21,9 @@ _PLAIN = {
     "MASTER_ADDR": "PET_MASTER_ADDR",
     "MASTER_PORT": "PET_MASTER_PORT",
 }
+_MENTION = re.compile(rf"\b({'|'.join(_PLAIN)})\b")
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+_APPARMOR = "container.apparmor.security.beta.kubernetes.io"
 _NOT_CARRIED = {
     "ttlSecondsAfterFinished": "a TrainJob stays until it is deleted",
     "schedulingPolicy": "give the runtime a podGroupPolicy, or the job a Kueue queue",
@@ -33,10 +42,13 @@ def to_trainjob(manifest: Manifest, job: Job) -> tuple[list[Manifest], list[Prob
     runtime = shipped.runtime(
         name,
         "torch",
-        _template(role),
+        _template(job, role),
         metadata.get("namespace", ""),
         **({} if limit is None else {"backoffLimit": limit}),
     )
+    if sidecars := [c["name"] for c in role.pod_spec["containers"] if c is not role.trainer]:
+        targets = [{"jobName": api.NODE, "containerNames": sidecars}]
+        runtime["spec"]["mlPolicy"]["torch"] = {"envInjection": {"targets": targets}}
     trainer: Manifest = {"numNodes": job.size}
     if (processes := _processes(job)).isdecimal():
         trainer["numProcPerNode"] = int(processes)
@@ -49,7 +61,9 @@ def to_trainjob(manifest: Manifest, job: Job) -> tuple[list[Manifest], list[Prob
     }
     head = {"apiVersion": api.KIND.api_version, "kind": api.KIND.name, "metadata": metadata}
     converted = {**head, "spec": {key: value for key, value in spec.items() if value}}
-    return [runtime, converted], list(_losses(manifest, job, role))
+    named = {**converted, "metadata": {"name": job.name}}
+    notes = [*_losses(manifest, job, role), *_old_hosts(job, role), *_faults(named, runtime, role)]
+    return [runtime, converted], notes
 
 
 def _processes(job: Job) -> str:
@@ -57,19 +71,70 @@ def _processes(job: Job) -> str:
     return str(job.options.get("nprocPerNode") or elastic.get("nProcPerNode") or "auto")
 
 
-def _needs_plain_variables(role: Role) -> bool:
-    """torchrun sets them for its processes, unless its own flags are made from them."""
-    line = role.command_line
-    return not _LAUNCHER.search(line) or any(name in line for name in _PLAIN)
+def _needs_plain_variables(role: Role, container: Manifest) -> bool:
+    """torchrun sets them for its processes, but not for its own flags or for other variables."""
+    if container is role.trainer and not _LAUNCHER.search(role.command_line):
+        return True
+    values = [entry.get("value") for entry in container.get("env", ())]
+    return bool(
+        _MENTION.search(json.dumps([container.get("command"), container.get("args"), values]))
+    )
 
 
-def _template(role: Role) -> Manifest:
-    trainer = {**role.trainer, "name": api.NODE}
-    if _needs_plain_variables(role):
-        own = [entry for entry in trainer.get("env", ()) if entry["name"] not in _PLAIN]
-        trainer["env"] = [*({"name": k, "value": f"$({v})"} for k, v in _PLAIN.items()), *own]
-    containers = [trainer if each is role.trainer else each for each in role.pod_spec["containers"]]
-    return {**role.template, "spec": {**role.pod_spec, "containers": containers}}
+def _counted_processes(job: Job, role: Role) -> int | None:
+    """The PyTorchJob's WORLD_SIZE, if that counts more than pods."""
+    framework = PyTorch()
+    variables = framework.variables(job, role.members[0], Peers(framework, job, Site()))
+    size = next((int(each.value) for each in variables if each.name == "WORLD_SIZE"), job.size)
+    return None if size == job.size else size
+
+
+def _template(job: Job, role: Role) -> Manifest:
+    plain = {name: f"$({source})" for name, source in _PLAIN.items()}
+    if size := _counted_processes(job, role):
+        plain["WORLD_SIZE"] = str(size)
+    containers = []
+    for given in role.pod_spec["containers"]:
+        container = {**given, "name": api.NODE} if given is role.trainer else dict(given)
+        if _needs_plain_variables(role, given):
+            own = [entry for entry in given.get("env", ()) if entry["name"] not in plain]
+            container["env"] = [*({"name": k, "value": v} for k, v in plain.items()), *own]
+        containers.append(container)
+    template = {**role.template, "spec": {**role.pod_spec, "containers": containers}}
+    renamed: Manifest = _renamed(template, role.container)
+    return renamed
+
+
+def _renamed(value: Any, old: str) -> Any:
+    """With Kubernetes' own references to the training container pointing at its new name."""
+    if isinstance(value, list):
+        return [_renamed(item, old) for item in value]
+    if not isinstance(value, dict):
+        return value
+    changed = {}
+    for key, item in value.items():
+        refers = key in ("containerName", _DEFAULT_CONTAINER) and item == old
+        new_key = f"{_APPARMOR}/{api.NODE}" if key == f"{_APPARMOR}/{old}" else key
+        changed[new_key] = api.NODE if refers else _renamed(item, old)
+    return changed
+
+
+def _old_hosts(job: Job, role: Role) -> Iterator[Problem]:
+    words = set(re.findall(r"[a-z0-9]+(?:-+[a-z0-9]+)*", json.dumps(role.template, default=str)))
+    for rank, replica in enumerate(job.replicas()):
+        if (old := PyTorch().host_name(job, replica)) in words:
+            new = f"{job.name}-{api.NODE}-0-{rank}.{job.name}"
+            message = f"names the host {old}, which becomes {new}; write that instead"
+            yield Problem(f"{role.path}.template", message)
+
+
+def _faults(converted: Manifest, runtime: Manifest, role: Role) -> Iterator[Problem]:
+    """What `check` would say of the result, at the place where the PyTorchJob has it."""
+    framework = TrainJob()
+    job = framework.with_runtime(framework.read(converted), snapshot(runtime))
+    for problem in job.problems or framework.inert_fields(job):
+        path = problem.path.replace(job.roles[0].path, role.path) if job.roles else problem.path
+        yield Problem(path, f"{problem.message} (in the TrainJob)")
 
 
 def _losses(manifest: Manifest, job: Job, role: Role) -> Iterator[Problem]:
@@ -99,9 +164,11 @@ def _losses(manifest: Manifest, job: Job, role: Role) -> Iterator[Problem]:
             yield lost(f"spec.runPolicy.{field}", why)
     if written.get("cleanPodPolicy", "Running") != "Running":
         yield lost("spec.runPolicy.cleanPodPolicy", "pods that have ended stay, and the rest go")
-    if _needs_plain_variables(role):
+    if any(_needs_plain_variables(role, each) for each in role.pod_spec["containers"]):
+        size = _counted_processes(job, role)
+        fixed = f". WORLD_SIZE is fixed at {size}; change it with numNodes" if size else ""
         yield Problem(
             f"{role.path}.template",
             f"may read {', '.join(_PLAIN)}, which a TrainJob does not set; they are added to "
-            "env, from the PET_ variables that Drawbar puts before it",
+            f"env, from the PET_ variables that Drawbar puts before it{fixed}",
         )
