@@ -245,6 +245,16 @@ def test_a_role_after_the_launcher_runs_before_the_job_is_complete():
     assert world.exit("export-0-0").settle().state == "Succeeded"
 
 
+def test_a_role_that_keeps_the_job_open_after_training_is_named():
+    its_runtime = runtime(part("server", ""), part(after={"server": "Ready"}))
+    world = world_of(trainjob(), its_runtime).run().exit(NODES[0]).wait(60)
+    assert world.exit(NODES[1]).settle().reasons == []
+    finding = world.wait(60).finding("RoleStillRunning")
+    assert finding.message == "The role node has succeeded, and the job waits for server to end."
+    assert world.exit("server-0-0").settle().reasons == []
+    assert world.state == "Succeeded"
+
+
 def test_any_means_the_whole_of_any_one_role():
     its_runtime = runtime(part(), part("other", ""), successPolicy={"operator": "Any"})
     world = world_of(trainjob(), its_runtime).run()

@@ -300,6 +300,11 @@ class Reason(Enum):
         "leaving first.",
         blocks=False,
     )
+    RoleStillRunning = Advice(
+        "A TrainJob has finished training, and its success also depends on a role that still runs.",
+        "If that role never ends by itself, delete the job, and name only the training role in "
+        "the runtime's successPolicy.targetReplicatedJobs.",
+    )
     Finishing = Advice(
         "The job has succeeded in effect, and waits for its remaining containers to end.",
         "Wait, or shorten the wait with the annotation drawbar/finish-grace.",

@@ -80,6 +80,8 @@ def explain_progress(draft: Draft, stances: Mapping[str, Stance]) -> None:
         has = counted(role.replicas, role.name)
         message = f"The job has {has}, and waits for {draft.rules.minimum[role.name]}"
         draft.notes.add(Reason.TooFewReplicas, message)
+    if is_running:
+        stages.explain_stragglers(draft, ALLOWANCE_SECONDS)
     if is_running or draft.notes.explain_a_wait:
         return
     if not draft.is_due(waiting_since(draft) + ALLOWANCE_SECONDS):

@@ -32,6 +32,22 @@ def explain(draft: Draft) -> bool:
     return bool(waits)
 
 
+def explain_stragglers(draft: Draft, allowance: float) -> None:
+    """A server beside the training keeps the job open, unless it is left out of the deciders."""
+    rules, done = draft.rules, draft.ledger.succeeded
+    if rules.lead not in done or rules.lead not in rules.deciders or draft.memory.decided_time:
+        return
+    trainers = draft.job.members(rules.lead.role)
+    busy = [r for r in rules.deciders if r not in done and r.role not in rules.apart]
+    if not busy or not done.issuperset(trainers):
+        return
+    times = (draft.current[r].success_time or 0 for r in trainers if r in draft.current)
+    if draft.is_due(max(times, default=0) + allowance):
+        roles = listed(list(dict.fromkeys(replica.role for replica in busy)))
+        message = f"The role {rules.lead.role} has succeeded, and the job waits for {roles} to end"
+        draft.notes.add(Reason.RoleStillRunning, message, (draft.names[r] for r in busy))
+
+
 def _has_reached(draft: Draft, role: str, state: str) -> bool:
     members = draft.job.members(role)
     if state == "Ready":
