@@ -8,7 +8,7 @@ import yaml
 from msgspec import structs
 
 from drawbar.cli.printing import as_yaml
-from drawbar.frameworks.registry import read_job
+from drawbar.frameworks.registry import FRAMEWORKS, read_job
 from drawbar.jobs import status as stored
 from drawbar.jobs.crds import crd
 from drawbar.jobs.documents import read_documents
@@ -59,7 +59,8 @@ def test_the_shipped_pod_schema_is_the_api_server_s(apiserver):
 
 
 def test_each_crd_leaves_room_under_kubectl_apply_s_limit():
-    assert max(len(msgspec.json.encode(crd(kind))) for kind in KINDS.values()) < 230 * 1024
+    definitions = [each for framework in FRAMEWORKS.values() for each in framework.definitions()]
+    assert max(len(msgspec.json.encode(each)) for each in definitions) < 230 * 1024
 
 
 @pytest.mark.parametrize(
