@@ -10,11 +10,11 @@ from msgspec import Struct
 from drawbar.checks.results import Level, Result, Unknown, unchecked
 from drawbar.frameworks.registry import FRAMEWORKS, read_job
 from drawbar.install.choices import LABELS, NAME
+from drawbar.install.defaults import DEFAULT_LEASE
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.settings import format_duration
 from drawbar.jobs.text import counted, listed
 
-DEFAULT_LEASE = "1ca428e5.training-operator.kubeflow.org"
 DRAWBAR, KUBEFLOW, TRAINER = "Drawbar", "Kubeflow's Training Operator", "Kubeflow Trainer"
 _ANSWER_SECONDS = 60  # an operator gives a new job a status at once, but clocks differ
 _SKEW_SECONDS = 15

@@ -9,6 +9,7 @@ from typer import Option
 
 from drawbar.cli.errors import FAILED, stop
 from drawbar.cli.kubeflow_flags import IGNORED
+from drawbar.install.defaults import DEFAULT_LEASE
 
 _Given = TypeVar("_Given")
 _Read = TypeVar("_Read")
@@ -57,7 +58,7 @@ def operator(
             metavar="NAME",
             help="That Lease, in $MY_POD_NAMESPACE or else the pod's or the context's namespace.",
         ),
-    ] = "1ca428e5.training-operator.kubeflow.org",
+    ] = DEFAULT_LEASE,
     leader_elect_lease_duration: Annotated[
         str, Option(metavar="DURATION", help="How long a standby waits for a silent leader.")
     ] = "15s",

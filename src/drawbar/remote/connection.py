@@ -28,6 +28,12 @@ class Connection:
             f"{namespace or self.namespace}; check -n, or ask your cluster's administrator"
         )
 
+    def not_installed(self, what: str) -> KubeError:
+        return KubeError(
+            f"the cluster of {self.client.cluster.origin} has no CRD for {what}; check "
+            "--context, or install Drawbar there (see `drawbar manifests --help`)"
+        )
+
 
 @asynccontextmanager
 async def connect(

@@ -67,14 +67,11 @@ async def _get(connection: Connection, kind: Kind, name: str) -> Job | Forbidden
 
 async def _not_found(
     connection: Connection, name: str, kinds: Sequence[Kind], hidden: Sequence[Kind]
-) -> NoSuchJob:
+) -> KubeError:
     listings = await asyncio.gather(*(_names(connection, kind) for kind in kinds))
     what = kinds[0].name if len(kinds) == 1 else "job"
     if all(names is None for names in listings):
-        return NoSuchJob(
-            f"the cluster of {connection.client.cluster.origin} has no CRD for any {what}; check "
-            "--context, or install Drawbar there (see `drawbar manifests --help`)"
-        )
+        return connection.not_installed(f"any {what}")
     names = sorted(each for names in listings for each in names or ())
     # People often give the name of one of the job's pods.
     owners = sorted((each for each in names if name.startswith(f"{each}-")), key=len, reverse=True)

@@ -21,7 +21,6 @@ from drawbar.kube.resources import CONFIG_MAPS, SECRETS, Resource
 from drawbar.kube.wire import read_metadata
 from drawbar.remote.connection import Connection
 from drawbar.remote.jobs import resource_of
-from drawbar.remote.watching import not_installed
 
 SUPPLIED = {resource.kind: resource for resource in (CONFIG_MAPS, SECRETS)}
 _START_TIMEOUT = "drawbar/start-timeout"
@@ -154,7 +153,7 @@ def _in_words(connection: Connection, verb: str, resource: Resource) -> Iterator
         if isinstance(error, NotFound) and error.message.startswith("namespaces "):
             raise KubeError(f"there is no namespace {connection.namespace}; check -n") from error
         if isinstance(error, NotFound) and verb == "create":
-            raise not_installed(connection, resource.kind) from error
+            raise connection.not_installed(resource.kind) from error
         raise
 
 

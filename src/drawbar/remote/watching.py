@@ -52,13 +52,6 @@ class JobView:
     stale: str = ""
 
 
-def not_installed(connection: Connection, what: str = "any job") -> KubeError:
-    return KubeError(
-        f"the cluster of {connection.client.cluster.origin} has no CRD for {what}; check "
-        "--context, or install Drawbar there (see `drawbar manifests --help`)"
-    )
-
-
 async def list_jobs(connection: Connection, *, all_namespaces: bool = False) -> JobList:
     namespace = None if all_namespaces else connection.namespace
     refusals: dict[Kind, KubeError] = {}
@@ -154,7 +147,7 @@ def _hidden_kinds(
     if len(refusals) < len(FRAMEWORKS):
         return hidden
     if not hidden:
-        raise not_installed(connection)
+        raise connection.not_installed("any job")
     if all_namespaces:
         raise NotAllowed(
             f"{connection.client.cluster.origin} may not list jobs in all namespaces; "
