@@ -25,14 +25,6 @@ Kubeconfig = Annotated[
 ]
 
 
-def scope_flags(kubeconfig: str | None, context: str | None, namespace: str | None) -> str:
-    """What a suggested command needs at its end to reach the same place."""
-    import shlex
-
-    given = {"-n": namespace, "--context": context, "--kubeconfig": kubeconfig}
-    return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
-
-
 def on_cluster(
     work: "Callable[[Connection], Awaitable[T]]",
     kubeconfig: str | None,

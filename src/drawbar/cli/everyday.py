@@ -5,15 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from drawbar.cli.cluster import (
-    Context,
-    JobName,
-    JobNames,
-    Kubeconfig,
-    Namespace,
-    on_cluster,
-    scope_flags,
-)
+from drawbar.cli.cluster import Context, JobName, JobNames, Kubeconfig, Namespace, on_cluster
 from drawbar.cli.errors import FAILED, stop, warn
 
 if TYPE_CHECKING:
@@ -71,8 +63,8 @@ def logs(
             screen.note(f"{job.name} was deleted." if is_cut_off else f"{verdict}.")
         elif not await screen.show(job, selection, read_logs(connection, job, selection)):
             verdict = build_report(job, (), time.time()).verdict
-            why = f"drawbar why {job.name}{scope_flags(kubeconfig, context, namespace)}"
-            screen.note(f"There is no output to show. {verdict}; see `{why}`.")
+            why = connection.suggest(f"why {job.name}")
+            screen.note(f"There is no output to show. {verdict}; see {why}.")
 
     on_cluster(work, kubeconfig, context, namespace)
 

@@ -133,13 +133,11 @@ async def show_live(
         await asyncio.gather(story, return_exceptions=True)
 
 
-async def follow_job(connection: Connection, job: Job, terminal: Terminal, scope: str) -> int:
+async def follow_job(connection: Connection, job: Job, terminal: Terminal) -> int:
     """Returns the exit status. However it ends, the job is left as it is."""
     screen = Screen(terminal)
-    goes_on = (
-        f"{job.name} goes on. Follow it with `drawbar logs -f {job.name}{scope}`, "
-        f"or stop it with `drawbar delete {job.name}{scope}`."
-    )
+    logs, delete = (connection.suggest(f"{verb} {job.name}") for verb in ("logs -f", "delete"))
+    goes_on = f"{job.name} goes on. Follow it with {logs}, or stop it with {delete}."
     try:
         view = await show_live(connection, job, Selection(), screen, needs_logs=False)
     except (asyncio.CancelledError, BrokenPipeError) as error:

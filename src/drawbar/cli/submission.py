@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterable
 
 from drawbar.cli.building import Built
-from drawbar.cli.cluster import on_cluster, scope_flags
+from drawbar.cli.cluster import on_cluster
 from drawbar.cli.errors import stop, warn
 from drawbar.cli.packing import Packed, format_size, pack_folder, pack_script
 from drawbar.cli.printing import print_objects
@@ -60,7 +60,6 @@ class Submission:
         self, kubeconfig: str | None, context: str | None, *, may_rename: bool, follow: bool
     ) -> None:
         self._objects(self._built.job.name, salt="")  # what is wrong with them needs no cluster
-        scope = scope_flags(kubeconfig, context, self._namespace)
 
         async def work(connection: Connection) -> int:
             job = await self._create(connection, may_rename and bool(self._built.script))
@@ -73,8 +72,8 @@ class Submission:
             if follow:
                 from drawbar.cli.following import follow_job
 
-                return await follow_job(connection, job, self._terminal, scope)
-            self._terminal.note(f"Follow it with `drawbar logs -f {job.name}{scope}`.")
+                return await follow_job(connection, job, self._terminal)
+            self._terminal.note(f"Follow it with {connection.suggest(f'logs -f {job.name}')}.")
             self._terminal.write(f"{job.name}\n")
             return 0
 

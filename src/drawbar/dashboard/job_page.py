@@ -66,7 +66,7 @@ async def show_logs(board: Board, key: JobKey, replica: str, channel: Channel) -
 
 
 def _connection(board: Board, job: Job) -> Connection:
-    return Connection(board.connection.client, job.namespace)
+    return board.connection.within(job.namespace)
 
 
 async def _show_until_gone(board: Board, key: JobKey, job: Job, channel: Channel) -> None:

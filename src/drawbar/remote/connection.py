@@ -1,8 +1,9 @@
 """The way in to the user's cluster, and the words for a permission that the user lacks."""
 
-from collections.abc import AsyncIterator
+import shlex
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from drawbar.kube.client import Client
 from drawbar.kube.config import load_cluster
@@ -21,6 +22,19 @@ class NotAllowed(KubeError):
 class Connection:
     client: Client
     namespace: str  # the one asked for, or else the context's
+    flags: Mapping[str, str] = field(default_factory=dict)  # those that led here, such as `-n`
+
+    def within(self, namespace: str) -> "Connection":
+        """`-n` comes first among its flags."""
+        others = {flag: value for flag, value in self.flags.items() if flag != "-n"}
+        return Connection(self.client, namespace, {"-n": namespace, **others})
+
+    def flag_words(self) -> list[str]:
+        return [word for flag, value in self.flags.items() for word in (flag, shlex.quote(value))]
+
+    def suggest(self, command: str) -> str:
+        """A command to type, in backquotes. Without the flags it might reach another job."""
+        return f"`{' '.join(['drawbar', command, *self.flag_words()])}`"
 
     def not_allowed(self, verb: str, resource: str, namespace: str | None = None) -> NotAllowed:
         return NotAllowed(
@@ -40,5 +54,7 @@ async def connect(
     kubeconfig: str | None = None, context: str | None = None, namespace: str | None = None
 ) -> AsyncIterator[Connection]:
     cluster = load_cluster(kubeconfig, context)
+    given = {"-n": namespace, "--context": context, "--kubeconfig": kubeconfig}
+    flags = {flag: value for flag, value in given.items() if value}
     async with Client(cluster, timeout=_TIMEOUT_SECONDS, retries=_RETRIES) as client:
-        yield Connection(client, namespace or cluster.namespace)
+        yield Connection(client, namespace or cluster.namespace, flags)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import structs
 
+from drawbar.findings.reasons import Reason
 from drawbar.findings.report import ReplicaRow, Report, build_report
 from drawbar.frameworks.registry import framework_of
 from drawbar.jobs.labels import GATE_CONTAINER
@@ -36,7 +37,8 @@ async def inspect_job(connection: Connection, job: Job) -> Report:
     report = build_report(job, pods, time.time(), output.found, events.found)
     unread = (*_gaps("output", output.missed), *_gaps("events", events.missed))
     rows = _with_absent(job, report.replicas)
-    return _ready_to_type(structs.replace(report, replicas=rows, unread=unread), job, pods)
+    report = structs.replace(report, replicas=rows, unread=unread)
+    return _ready_to_type(connection, report, job, pods)
 
 
 def _is_starting(pod: Pod) -> bool:
@@ -58,11 +60,15 @@ def _with_absent(job: Job, rows: Sequence[ReplicaRow]) -> tuple[ReplicaRow, ...]
     return (*wanted, *present.values())
 
 
-def _ready_to_type(report: Report, job: Job, pods: Sequence[Pod]) -> Report:
-    """Fill in the kubectl commands that remedies suggest."""
+def _ready_to_type(connection: Connection, report: Report, job: Job, pods: Sequence[Pod]) -> Report:
+    """Fill in the commands that remedies suggest."""
+    scope = connection.within(job.namespace).flag_words()
     by_name = {pod.name: pod for pod in pods}
 
     def filled(finding: Finding) -> Finding:
+        if finding.reason == Reason.Suspended.name:
+            resume = connection.suggest(f"resume {job.name}")
+            return structs.replace(finding, remedy=f"{finding.remedy} {resume} does that.")
         values = {}
         if pod := next((by_name[name] for name in finding.pods if name in by_name), None):
             container = speaker(job, pod)
@@ -71,8 +77,8 @@ def _ready_to_type(report: Report, job: Job, pods: Sequence[Pod]) -> Report:
 
         def command(match: re.Match[str]) -> str:
             words = [values.get(word) or word for word in match[1].split()]
-            scope = [] if words[0] == "taint" else ["-n", job.namespace]
-            return f"`{' '.join(['kubectl', *scope, *words])}`"
+            flags = scope[2:] if words[0] == "taint" else scope  # a node has no namespace
+            return f"`{' '.join(['kubectl', *flags, *words])}`"
 
         return structs.replace(finding, remedy=_KUBECTL.sub(command, finding.remedy))
 

@@ -84,7 +84,7 @@ async def create_job(connection: Connection, manifest: Manifest, code: Manifest 
         if not await _take_back(connection, wanted) and isinstance(error, KubeError):
             raise KubeError(
                 f"{error}. {wanted.name} may be left without its code: remove it with "
-                f"`drawbar delete {wanted.name}`"
+                f"{_deletion(connection, resource, wanted.name)}"
             ) from error
         raise
 
@@ -139,8 +139,12 @@ async def _create(
                 return await client.get(resource, namespace, name)
             raise NameTaken(
                 f"{resource.kind} {name} already exists in namespace {namespace}; choose another "
-                f"name with --name, or remove it with `drawbar delete {name}`"
+                f"name with --name, or remove it with {_deletion(connection, resource, name)}"
             ) from error
+
+
+def _deletion(connection: Connection, resource: Resource, name: str) -> str:
+    return connection.suggest(f"delete {resource.kind.lower()}/{name}")
 
 
 @contextlib.contextmanager
