@@ -166,6 +166,28 @@ def test_the_config_maps_in_a_manifest_go_with_it(team, drawbar):
         assert [each["data"] for each in team.config_maps()] == [{"for": name}]
 
 
+def test_suggested_commands_reach_the_same_job(team, drawbar):
+    scope = ["-n", team.namespace, "--context", "test"]
+    drawbar(*SUBMIT)
+    refusal = drawbar(*SUBMIT, "--name", "train", *scope, status=2).stderr
+    assert f"`drawbar delete pytorchjob/train {' '.join(scope)}`" in refusal
+    drawbar("suspend", "train")
+    drawbar("wait", "train", "--for", "Suspended")
+    told = json.loads(drawbar("why", "train", "-o", "json", *scope).stdout)
+    assert f"`drawbar resume train {' '.join(scope)}`" in told["remedy"]
+
+
+def test_a_saved_job_is_told_that_its_code_is_another_s_or_gone(team, drawbar):
+    drawbar(*SUBMIT)
+    write_files(team.folder, {"saved.json": json.dumps(team.jobs()["train"]), "src/train.py": ""})
+    assert "is deleted with train;" in drawbar("submit", "saved.json", "--name", "b").stderr
+    team.kubectl("delete", "configmaps", "--all")
+    again = ("submit", "saved.json", "--name", "c")
+    assert "--code DIR" in drawbar(*again, status=2).stderr
+    assert "c" not in team.jobs()
+    assert "warning" not in drawbar(*again, "--code", "src").stderr
+
+
 def test_list_spans_kinds_and_namespaces(team, drawbar):
     assert f"No jobs in namespace {team.namespace}" in drawbar("list").stderr
     drawbar(*SUBMIT, "--nodes", 2, "--gpus", 4)

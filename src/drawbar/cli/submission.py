@@ -16,8 +16,10 @@ from drawbar.jobs.editing import QUEUE_LABEL, Uneditable, merged
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.model import Job
 from drawbar.jobs.text import counted, listed
+from drawbar.kube.errors import KubeError
+from drawbar.kube.resources import CONFIG_MAPS
 from drawbar.local.output import Terminal
-from drawbar.remote import submitting
+from drawbar.remote import reading, submitting
 from drawbar.remote.connection import Connection
 
 _MOST_ANNOTATION_BYTES = 256 * 1024
@@ -81,6 +83,7 @@ class Submission:
 
     async def _create(self, connection: Connection, may_rename: bool) -> Job:
         name = self._built.job.name
+        await self._check_borrowed_code(connection)
         if self._supplied:
             await submitting.try_job(connection, self._built.manifest)
         for other in self._supplied:
@@ -94,6 +97,21 @@ class Submission:
                 except submitting.NameTaken:
                     continue  # another submission was quicker
         return await self._create_as(connection, name)
+
+    async def _check_borrowed_code(self, connection: Connection) -> None:
+        """A job that was saved from a cluster still mounts the code of the original."""
+        holder = code.holder_of(self._built.job)
+        in_file = [other.get("metadata", {}).get("name") for other in self._supplied]
+        if self._files or not holder or holder in in_file:
+            return
+        found = await reading.get(
+            connection.client, CONFIG_MAPS, connection.namespace, holder, metadata_only=True
+        )
+        what, remedy = f"the job's code, ConfigMap {holder},", "send your own with --code DIR"
+        if found is None:
+            raise KubeError(f"{what} is not in namespace {connection.namespace}; {remedy}")
+        if isinstance(found, dict) and (owners := found["metadata"].get("ownerReferences")):
+            warn(f"{what} is deleted with {owners[0]['name']}; keep that job, or {remedy}")
 
     async def _create_as(self, connection: Connection, name: str) -> Job:
         # The code of a job of this name that was just deleted may still be there.
