@@ -1,20 +1,24 @@
 """`drawbar why` against a real API server on which no operator runs."""
 
+import asyncio
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 import yaml
 from typer.testing import CliRunner
 
 from drawbar.cli.app import app
 from drawbar.frameworks.registry import FRAMEWORKS, read_job
+from drawbar.jobs.pods import Pod
 from drawbar.jobs.site import Site
-from drawbar.kube.errors import KubeError
+from drawbar.kube.errors import KubeError, ServerError
 from drawbar.plan.lifecycle import first_objects
 from drawbar.remote import pods as remote_pods
+from drawbar.remote.connection import NotAllowed
 from tests.support.apiserver import ApiServer
 from tests.support.jobs import mxnet, pytorch
 from tests.support.kubelet import Kubelet
@@ -215,6 +219,31 @@ def test_silence_is_reported_only_if_every_rank_was_heard(team):
         told = team.why("job").stdout
     assert "No replica has printed" not in told
     assert "Cannot read the output of job-worker-1: unable to retrieve" in told
+
+
+@pytest.mark.parametrize(
+    ("error", "healthy", "asked"),
+    [
+        (NotAllowed("no"), (), range(1, 100)),
+        (ServerError(500, "", "no"), (), range(32, 100)),
+        (ServerError(500, "", "no"), (5,), [1000]),
+        (KubeError("no"), (), [1000]),
+    ],
+)
+def test_reading_stops_once_it_is_plain_that_no_pod_can_be_read(error, healthy, asked):
+    objects = ({"metadata": {"name": str(n)}, "spec": {"nodeName": str(n)}} for n in range(1000))
+    pods, tried = [msgspec.convert(each, Pod) for each in objects], []
+
+    async def read(pod):
+        tried.append(pod.name)
+        if int(pod.name) not in healthy:
+            raise error
+        return "step 9"
+
+    gathered = asyncio.run(remote_pods.gather(pods, read))
+    assert len(tried) in asked
+    assert len(gathered.missed) == 1000 - len(healthy)
+    assert set(gathered.missed.values()) == {str(error)}
 
 
 def test_a_log_is_read_as_a_terminal_would_have_left_it():

@@ -19,16 +19,17 @@ from drawbar.jobs.observed import PodEvent
 from drawbar.jobs.pods import ContainerStatus, Pod
 from drawbar.jobs.text import tail
 from drawbar.kube.client import LogOptions
-from drawbar.kube.errors import Forbidden, KubeError
+from drawbar.kube.errors import Forbidden, KubeError, ServerError
 from drawbar.kube.events import latest_event
 from drawbar.kube.resources import PODS
-from drawbar.remote.connection import Connection
+from drawbar.remote.connection import Connection, NotAllowed
 
 T = TypeVar("T")
 
 _AT_ONCE = 32
 _ONE_SECONDS = 12
 _ALL_SECONDS = 30
+_HOPELESS_NODES = 32  # if so many fail and none answers, the fault is not theirs
 _TAIL_LINES = 40
 _KEPT_BYTES = 8192
 _RECORD_BYTES = 16_000  # runtimes store a longer line as several records, each with its own time
@@ -73,7 +74,7 @@ async def read_events(connection: Connection, pods: Sequence[Pod]) -> Gathered[P
             raise connection.not_allowed("list", "events", namespace) from None
         return PodEvent(event.reason, event.message) if event else None
 
-    return await _gather(pods, read)
+    return await gather(pods, read)
 
 
 async def read_output(
@@ -99,7 +100,7 @@ async def read_output(
             return LastOutput(output.text, parse_log(await end_of_log(pod, 1)).time)
         return output
 
-    return await _gather([pod for pod in pods if pod.name in speakers], read)
+    return await gather([pod for pod in pods if pod.name in speakers], read)
 
 
 def parse_log(log: bytes) -> LastOutput:
@@ -117,14 +118,20 @@ def parse_log(log: bytes) -> LastOutput:
     return LastOutput(tail("\n".join(lines), _KEPT_BYTES), time)
 
 
-async def _gather(pods: Sequence[Pod], read: Callable[[Pod], Awaitable[T | None]]) -> Gathered[T]:
+async def gather(pods: Sequence[Pod], read: Callable[[Pod], Awaitable[T | None]]) -> Gathered[T]:
     gathered: Gathered[T] = Gathered()
     waiting = iter(pods)
     deadline = asyncio.get_running_loop().time() + _ALL_SECONDS
     has_answered: dict[str, bool] = {}  # by node; one that never has is not asked again
+    failed_nodes: set[str] = set()
+    common_fault = ""  # why no pod at all can be read
 
     async def work() -> None:
+        nonlocal common_fault
         for pod in waiting:
+            if common_fault and not any(has_answered.values()):
+                gathered.missed[pod.name] = common_fault
+                continue
             node, left = pod.spec.node_name, deadline - asyncio.get_running_loop().time()
             if left <= 0 or has_answered.get(node) is False:
                 gathered.missed[pod.name] = "no answer came in time"
@@ -138,6 +145,10 @@ async def _gather(pods: Sequence[Pod], read: Callable[[Pod], Awaitable[T | None]
                 gathered.missed[pod.name] = "no answer came in time"
             except KubeError as error:
                 gathered.missed[pod.name] = str(error)
+                if isinstance(error, ServerError):
+                    failed_nodes.add(node)
+                if isinstance(error, NotAllowed) or len(failed_nodes) >= _HOPELESS_NODES:
+                    common_fault = common_fault or str(error)
 
     await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
     return gathered
