@@ -15,6 +15,7 @@ from drawbar.jobs.model import Job, Problem
 from drawbar.jobs.schema import (
     ANY_OBJECT,
     STRING,
+    closest,
     conform,
     list_of,
     record,
@@ -157,7 +158,10 @@ class _Reader(Struct, frozen=True):
             versions = (kind.version, *kind.served_versions, *kind.readable_versions)
             if api_version not in [f"{kind.group}/{version}" for version in versions]:
                 return Problem("apiVersion", f"got {shown(api_version)}; write {kind.api_version}")
-        elif api_version.startswith("kubeflow.org/") and "job" in name.lower():
+            return None
+        group = api_version.partition("/")[0]
+        is_close = closest(name, (each.name for each in self.kinds.values() if each.group == group))
+        if is_close or (group == "kubeflow.org" and "job" in name.lower()):
             return Problem("kind", f"got {shown(name)}; {suggest(name, self.kinds)}")
         return None
 

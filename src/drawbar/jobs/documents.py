@@ -273,7 +273,7 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     for number in (at, max(at - 1, 0), began):
         if re.match(f"[ -]*[{_ODD_SPACES}]|[^#]*:[{_ODD_SPACES}]", lines[number]):
             return number, _USE_SPACES
-    for number in (at, max(at - 1, 0)):
+    for number in (at, max(at - 1, 0), 0):
         if lines[number].lstrip().startswith(("//", "/*")):
             return number, "has a comment that neither JSON nor YAML takes; remove it, or use #"
     if lines[at].startswith("```"):
