@@ -1,6 +1,7 @@
 """The commands over manifest files: check, convert, render and manifests."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -151,6 +152,14 @@ def test_check_knows_the_traps(changes, words):
 )
 def test_check_raises_no_false_alarm(changes):
     assert problems(pytorch(changes)) == []
+
+
+def test_a_locale_that_lacks_a_letter_does_not_hide_the_message(file):
+    command = [sys.executable, "-m", "drawbar", "check", file(PYTORCH.replace("mnist", "訓練"))]
+    env = {**os.environ, "PYTHONIOENCODING": "latin-1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=env)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert r"metadata.name: got '\u8a13\u7df4'" in done.stdout
 
 
 def test_check_loads_nothing_heavy(file):

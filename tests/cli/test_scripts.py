@@ -208,11 +208,41 @@ def test_code_and_overrides_reach_every_role_of_a_manifest(drawbar, tmp_path):
         (["run", "job.json", "--gpus", "2"], "--gpus is for a script"),
         (["submit", "job.json", "-n", "other"], "ml and other"),
         (["wait", "job", "--timeout", "10"], "such as 90s"),
+        ([*SUBMIT, "--gpu", "1"], "--gpu. Did you mean --gpus? If it is"),
+        (["run", "python", "train.py"], "leave out `python`"),
+        (["submit", "torchrun", "train.py", "--image", "a"], "leave out `torchrun`"),
+        (["submit", "job.json", "b.yaml"], "give one FILE at a time"),
+        (["run", "job.json", "job.json"], "give one FILE at a time"),
+        (["submit", "job.json", "--", "--lr", "1"], "-- python train.py --lr"),
+        (["run", "job.json", "--", "--lr", "1"], "-- python train.py --lr"),
+        (["status", "job"], "Did you mean 'why'?"),
+        (["cancel", "job"], "Did you mean 'delete' or 'suspend'?"),
+        (["-n", "other", "submit", "job.json"], "ml and other"),
+        (["--context=a", "--namespace", "other", "submit", "job.json"], "ml and other"),
     ],
 )
 def test_bad_usage_gets_a_remedy(drawbar, tmp_path, arguments, advice):
     write_files(tmp_path, {"job.json": json.dumps(pytorch()), "src/a.py": ""})
     assert advice in drawbar(*arguments, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "data", "words"),
+    [
+        ("go.sh", b"echo a\r\n", "Windows line endings"),
+        ("go", b"#!/usr/bin/env bash\r\necho a\r\n", "Windows line endings"),
+        ("go.sh", b"\xef\xbb\xbf#!/bin/bash\n", "byte order mark"),
+        ("go.py", "print(1)\n".encode("utf-16"), "UTF-16"),
+        ("go.py", b"\xef\xbb\xbfprint(1)\r\n", None),
+        ("go", b"#!/usr/bin/perl\r\nprint 1;\r\n", None),
+    ],
+)
+def test_a_script_that_its_interpreter_would_misread_is_refused(
+    drawbar, tmp_path, file, data, words
+):
+    write_files(tmp_path, {file: data})
+    done = drawbar("submit", file, *SUBMIT[2:], status=2 if words else 0)
+    assert (words or "Code: ") in done.stderr
 
 
 def test_help_imports_nothing_that_commands_need():

@@ -51,7 +51,8 @@ def judge_nodes(
     planned: Preview, specs: Mapping[str, Manifest], nodes: Sequence[Node]
 ) -> Iterator[Result]:
     if not nodes:
-        yield Result(NODES, "warning", "the cluster has no nodes now", _UNLESS)
+        remedy = "the job will wait unless an autoscaler adds some"
+        yield Result(NODES, "warning", "the cluster has no nodes now", remedy)
         return
     remedy = _UNLESS
     if _QUEUE in planned.job.labels:

@@ -19,6 +19,7 @@ from drawbar.cli.convert import convert
 from drawbar.cli.dashboard import dashboard
 from drawbar.cli.doctor import doctor
 from drawbar.cli.everyday import delete, logs, resume, suspend, wait
+from drawbar.cli.habits import Commands
 from drawbar.cli.job_flags import WithArguments
 from drawbar.cli.kubeflow_flags import KubeflowFlags
 from drawbar.cli.listing import list_
@@ -31,6 +32,7 @@ from drawbar.cli.why import why
 
 app = typer.Typer(
     help="Run distributed training on Kubernetes or on this machine.",
+    cls=Commands,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -72,7 +74,9 @@ def _root(
         ),
     ] = False,
 ) -> None:
-    pass
+    # Messages quote users' text, which the locale may not be able to spell.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:

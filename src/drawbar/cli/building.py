@@ -1,5 +1,6 @@
 """From the FILE and the flags of `run` or `submit` to a job."""
 
+import codecs
 import os
 import re
 import shlex
@@ -21,6 +22,8 @@ from drawbar.jobs.traps import refusals
 _NO_IMAGE = "IMAGE"  # a local run needs none
 _OBJECT_NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 _SMALLEST_MEMORY = 1 << 20
+_LAUNCHER = re.compile(r"python[\d.]*|torchrun|(ba)?sh")
+_SHELL = re.compile(r"\b(ba|da|k|z)?sh\b")
 # The flag that fills a field, by the end of the field's path.
 _FLAGS = {
     "metadata.name": "--name",
@@ -45,6 +48,21 @@ def is_script(file: str) -> bool:
     if file.lower().endswith((".py", ".sh")):
         return True
     return os.path.isfile(file) and bool(_shebang(Path(file)))  # noqa: PTH113
+
+
+def check_words(file: str, words: Sequence[str]) -> None:
+    """After a manifest, words replace its command, so a slip would start a job that cannot run."""
+    if not words or is_script(file):
+        return
+    if _LAUNCHER.fullmatch(file) and not os.path.exists(file):  # noqa: PTH110
+        stop(f"FILE is the script itself; leave out `{file}` and its flags")
+    if words[0].lower().endswith((".yaml", ".yml", ".json")):
+        stop(f"got both {file} and {words[0]}; give one FILE at a time")
+    if words[0].startswith("-"):
+        stop(
+            "what follows -- replaces a manifest's whole command; begin it with the program, "
+            f"as in -- python train.py {words[0].partition('=')[0]}"
+        )
 
 
 def build(
@@ -148,9 +166,28 @@ def _shebang(path: Path) -> list[str]:
         return []
 
 
+def _check_saving(file: Path, interpreter: Sequence[str]) -> None:
+    """Files travel unchanged, and a shell takes a mark or a carriage return for part of a word."""
+    try:
+        with file.open("rb") as opened:
+            line = opened.readline(4096)
+    except OSError as error:
+        stop(f"{file.name} cannot be read: {error.strerror}")
+    if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        stop(f"{file.name} is UTF-16 text, which cannot be run; save it as UTF-8")
+    if _SHELL.search(" ".join(interpreter)):
+        remedy = "which a shell misreads; save it as plain UTF-8 with LF, or run `dos2unix` on it"
+        if line.startswith(codecs.BOM_UTF8):
+            stop(f"{file.name} starts with a byte order mark, {remedy}")
+        if line.endswith(b"\r\n"):
+            stop(f"{file.name} has Windows line endings, {remedy}")
+
+
 def _script(file: Path, path: str, words: Sequence[str], flags: ScriptFlags, image: str) -> Script:
     shebang = _shebang(file)
     is_python = file.suffix.lower() == ".py" or "python" in " ".join(shebang)
+    interpreter = () if is_python else shebang or ["sh"]
+    _check_saving(file, interpreter)
     gpu = flags.gpu_resource or "nvidia.com/gpu"
     if not re.fullmatch(rf"{_OBJECT_NAME}/[\w.-]+", gpu, re.ASCII):
         stop(f"--gpu-resource: got {gpu!r}; write it as a node lists it, such as amd.com/gpu")
@@ -169,7 +206,7 @@ def _script(file: Path, path: str, words: Sequence[str], flags: ScriptFlags, ima
     amounts = {gpu: flags.gpus, "cpu": flags.cpus, "memory": flags.memory}
     return Script(
         path=path,
-        interpreter=() if is_python else shebang or ["sh"],
+        interpreter=interpreter,
         arguments=words,
         name=name_for(file.name),
         image=image,

@@ -1,5 +1,6 @@
 """The argument and flags with which `run` and `submit` describe a job."""
 
+import difflib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -92,6 +93,10 @@ class WithArguments(TyperCommand):
         except Exception as error:  # Click's NoSuchOption, which Typer does not export
             flag = getattr(error, "option_name", None)
             if flag and type(error).__name__ == "NoSuchOption":
-                hint = f". If it is your program's, put it after --, as in: FILE -- {flag} VALUE"
-                vars(error)["message"] += hint
+                own = (name for param in self.get_params(ctx) for name in param.opts)
+                close = difflib.get_close_matches(flag, own, n=1, cutoff=0.8)
+                guess = f" Did you mean {close[0]}?" if close else ""
+                hint = f"If it is your program's, put it after --, as in: FILE -- {flag} VALUE"
+                vars(error)["message"] += f".{guess} {hint}"
+                vars(error)["possibilities"] = None  # Click's guesses are far-fetched
             raise

@@ -70,12 +70,13 @@ def run(
 
     A Python script runs under torchrun. Commands run as you, in FILE's folder, with no sandbox.
     """
-    from drawbar.cli.building import build, is_script, read_variables
+    from drawbar.cli.building import build, check_words, is_script, read_variables
     from drawbar.local.errors import Unrunnable
     from drawbar.local.options import Options
     from drawbar.local.output import Terminal
     from drawbar.local.runner import run_job
 
+    check_words(file, words or ())
     if workers is not None and is_script(file):
         stop(f"--workers is for a manifest, and {file} is a script; use --nodes")
     for_script = flags.ScriptFlags(

@@ -49,9 +49,10 @@ def submit(
     The script, or the folder given by --code, travels with the job. Without --follow, it prints
     the job's name and returns.
     """
-    from drawbar.cli.building import build, is_script, read_variables
+    from drawbar.cli.building import build, check_words, is_script, read_variables
     from drawbar.cli.submission import Submission
 
+    check_words(file, words or ())
     if is_script(file) and not image:
         stop("--image is missing; name an image that has PyTorch and your other packages")
     if dry_run and follow:
