@@ -9,8 +9,11 @@ import sys
 import pytest
 import yaml
 
+from drawbar.findings.reasons import Reason
+from drawbar.frameworks.registry import read_job
 from drawbar.jobs.scripts import name_for
 from drawbar.local.variables import expand
+from drawbar.remote.inspection import with_script_flags
 from tests.local.project import said
 from tests.support.commands import write_files
 from tests.support.jobs import pytorch, role
@@ -243,6 +246,18 @@ def test_a_script_that_its_interpreter_would_misread_is_refused(
     write_files(tmp_path, {file: data})
     done = drawbar("submit", file, *SUBMIT[2:], status=2 if words else 0)
     assert (words or "Code: ") in done.stderr
+
+
+def test_a_remedy_that_names_a_field_gives_a_script_its_flag(drawbar):
+    remedy = Reason.OOMKilled.value.remedy
+    _, manifest = yaml.safe_load_all(drawbar(*SUBMIT).stdout)
+    assert with_script_flags(read_job(manifest), remedy) == f"{remedy} For a script, use --memory."
+    assert with_script_flags(read_job(pytorch()), remedy) == remedy
+
+
+def test_a_dry_run_says_that_it_leaves_out_workers(drawbar, tmp_path):
+    write_files(tmp_path, {"job.json": json.dumps(pytorch())})
+    assert "--workers applies" in drawbar("run", "job.json", "--workers", 1, "--dry-run").stderr
 
 
 def test_help_imports_nothing_that_commands_need():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from drawbar.cli import job_flags as flags
-from drawbar.cli.errors import FAILED, UNUSABLE, stop
+from drawbar.cli.errors import FAILED, UNUSABLE, stop, warn
 
 if TYPE_CHECKING:
     from drawbar.jobs.kind import Manifest
@@ -106,6 +106,8 @@ def run(
     if dry_run:
         from drawbar.cli.printing import print_objects
 
+        if workers is not None:
+            warn("--workers applies only to a run; this manifest has the file's own number")
         print_objects([built.manifest])
         return
     options = Options(

@@ -10,6 +10,7 @@ from msgspec import structs
 from drawbar.findings.reasons import Reason
 from drawbar.findings.report import ReplicaRow, Report, build_report
 from drawbar.frameworks.registry import framework_of
+from drawbar.jobs.code import holder_of
 from drawbar.jobs.labels import GATE_CONTAINER
 from drawbar.jobs.model import Job
 from drawbar.jobs.pods import Pod
@@ -19,6 +20,7 @@ from drawbar.remote.connection import Connection, NotAllowed
 from drawbar.remote.pods import pods_of, read_events, read_output, speaker
 
 _MOST_EVENTS = 24  # the API server reads all of a namespace's Events for each request
+_SCRIPT_FLAGS = {"resources.limits.memory": "--memory", "spec.runPolicy.backoffLimit": "--retries"}
 _KUBECTL = re.compile(r"`kubectl (\w[^`]*)`")
 
 
@@ -85,7 +87,13 @@ def _ready_to_type(connection: Connection, report: Report, job: Job, pods: Seque
     findings = tuple(map(filled, report.findings))
     pairs = zip(report.findings, findings, strict=True)
     remedy = next((new.remedy for old, new in pairs if old.remedy == report.remedy), report.remedy)
-    return structs.replace(report, remedy=remedy, findings=findings)
+    return structs.replace(report, remedy=with_script_flags(job, remedy), findings=findings)
+
+
+def with_script_flags(job: Job, remedy: str) -> str:
+    """Whoever submitted a script has no manifest in which to change a field."""
+    flags = [flag for field, flag in _SCRIPT_FLAGS.items() if field in remedy]
+    return f"{remedy} For a script, use {listed(flags)}." if flags and holder_of(job) else remedy
 
 
 def _gaps(what: str, missed: Mapping[str, str]) -> Iterator[str]:
