@@ -4,37 +4,70 @@ So the operator needs no right to change or delete any claim, and none to read a
 goes into one request, and the answer is dropped unread.
 """
 
+import contextlib
+from functools import partial
+
 import msgspec
 
 from drawbar.jobs.kind import Manifest
 from drawbar.jobs.labels import SSH_PRIVATE_KEY, SSH_PUBLIC_KEY, SSH_SECRET
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import NAME_TAKEN, Child
+from drawbar.jobs.status import Status
 from drawbar.kube.client import Client
-from drawbar.kube.errors import AlreadyExists, ApiError
+from drawbar.kube.errors import AlreadyExists, ApiError, Forbidden, NotFound
 from drawbar.kube.resources import SECRETS, VOLUME_CLAIMS
 
 FIXTURES = {resource.kind: resource for resource in (SECRETS, VOLUME_CLAIMS)}
 
 
-async def create_fixture(client: Client, job: Job, manifest: Manifest) -> bool:
-    """Whether it is new. Raises unless the job can now use it."""
-    resource, given = FIXTURES[manifest["kind"]], manifest["metadata"]
+async def create_fixture(client: Client, job: Job, manifest: Manifest, *, has_pods: bool) -> bool:
+    """Whether it is new. Raises unless the job can now use it.
+
+    Each attempt and each new operator comes here again. Admission runs before a name is looked up,
+    so a quota that the object itself has filled would refuse it, and never say that it exists.
+    """
+    if FIXTURES[manifest["kind"]] is SECRETS:
+        return await _create_secret(client, job, manifest, has_pods or _has_had_pods(job.status))
+    return await _create_claim(client, job, manifest)
+
+
+async def _create_claim(client: Client, job: Job, manifest: Manifest) -> bool:
+    given = manifest["metadata"]
+    get = partial(client.get, VOLUME_CLAIMS, job.namespace, given["name"], metadata_only=True)
+    try:
+        body = await get()
+    except NotFound:
+        with contextlib.suppress(AlreadyExists):
+            await client.create(VOLUME_CLAIMS, job.namespace, manifest)
+            return True
+        body = await get()
+    found = msgspec.json.decode(body, type=Child).metadata
+    # An earlier job's claim is about to go with that job.
+    owner = job.uid if given["ownerReferences"] else None
+    if found.deletion_timestamp or found.controller_uid != owner:
+        raise ApiError(409, NAME_TAKEN, f"the claim {given['name']} already exists")
+    return False
+
+
+async def _create_secret(client: Client, job: Job, manifest: Manifest, was_made: bool) -> bool:
     if manifest.get("type") == SSH_SECRET:
         manifest = {**manifest, "stringData": _key_pair()}
     try:
-        await client.create(resource, job.namespace, manifest)
-    except AlreadyExists as error:
-        if resource is SECRETS:
-            return False  # its name holds the job's UID
-        body = await client.get(resource, job.namespace, given["name"], metadata_only=True)
-        found = msgspec.json.decode(body, type=Child).metadata
-        # An earlier job's claim is about to go with that job.
-        owner = job.uid if given["ownerReferences"] else None
-        if found.deletion_timestamp or found.controller_uid != owner:
-            raise ApiError(error.code, NAME_TAKEN, error.message) from None
-        return False
+        await client.create(SECRETS, job.namespace, manifest)
+    except AlreadyExists:
+        return False  # its name holds the job's UID
+    except Forbidden:
+        if was_made:
+            return False
+        raise
     return True
+
+
+def _has_had_pods(status: Status) -> bool:
+    """No pod is made before the job's fixtures are there."""
+    has_run = any(attempt.running_time for attempt in status.past_attempts)
+    return has_run or any(failure.pod for failure in status.failures)
 
 
 def _key_pair() -> dict[str, str]:

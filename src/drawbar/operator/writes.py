@@ -24,7 +24,7 @@ from drawbar.kube.errors import (
 )
 from drawbar.operator.children import Children, no_pod_groups
 from drawbar.operator.fixtures import FIXTURES, create_fixture
-from drawbar.operator.stored import StoredJob, StoredJobs
+from drawbar.operator.stored import StoredJob, StoredJobs, key_of
 from drawbar.plan.actions import Action, Create, Delete, DeleteJob, OpenGate, StopPod, Update
 
 LABEL_REMOVED = "LabelRemoved"
@@ -69,7 +69,8 @@ class Writer:
         pods = self._children["Pod"]
         match action:
             case Create(manifest) if manifest["kind"] in FIXTURES:
-                return await create_fixture(self._client, job, manifest)
+                has_pods = bool(pods.by_index(key_of(job)))
+                return await create_fixture(self._client, job, manifest, has_pods=has_pods)
             case Create(manifest):
                 return await self._create(job, manifest)
             case Update(manifest, uid):
@@ -114,11 +115,18 @@ class Writer:
             if kind != "PodGroup" or cache.state is not State.MISSING:
                 raise
             raise ApiError(error.code, error.reason, no_pod_groups(cache.resource)) from None
-        except AlreadyExists as error:
+        except (AlreadyExists, Forbidden, BadRequest, Invalid) as error:
+            # A quota or a policy refuses before the name is looked up, and what the job only
+            # borrows need not be made at all.
+            is_taken = isinstance(error, AlreadyExists)
+            if not is_taken and (kind, name) not in framework_of(job).borrowed(job):
+                raise
             is_new = error.maybe_applied
             try:
                 body = await self._client.get(cache.resource, job.namespace, name)
             except NotFound:
+                if not is_taken:
+                    raise error from None
                 return False
             if msgspec.json.decode(body, type=Child).metadata.controller_uid != job.uid:
                 raise ApiError(error.code, NAME_TAKEN, error.message) from None
