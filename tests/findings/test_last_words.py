@@ -43,10 +43,25 @@ def test_well_known_last_words(line, reason):
 
 
 @pytest.mark.parametrize(
-    "line", ["ConnectionResetError: [Errno 104] Connection reset by peer", "loss 0.3", ""]
+    "line",
+    [
+        "ConnectionResetError: [Errno 104] Connection reset by peer",
+        "NCCL version 2.27\nConnection reset by peer",
+        "NCCL version 2.27\rConnection reset by peer",
+        f"NCCL {'x' * 400} Broken pipe",
+        "Broken pipe, before NCCL",
+        "Timed out waiting for the data store",
+        "loss 0.3",
+        "",
+    ],
 )
 def test_other_words_are_not_taken_for_them(line):
     assert recognise(line) is None
+
+
+def test_the_last_line_that_shows_the_reason_is_given():
+    output = "ncclRemoteError\r\n  [c10d] Broken pipe (rank 2)\r\nupload: Broken pipe\n"
+    assert recognise(output) == (Reason.PeerLost, "[c10d] Broken pipe (rank 2)")
 
 
 def test_a_cause_outranks_the_lost_connection_that_follows():
