@@ -8,6 +8,7 @@ _API = "monitoring.coreos.com/v1"
 # What no amount of waiting mends, unlike a full cluster or a queue.
 _NEEDS_A_PERSON = (
     Reason.InvalidJob,
+    Reason.RuntimeMissing,
     Reason.NameTaken,
     Reason.ResourcesRefused,
     Reason.PodSecurityRefused,

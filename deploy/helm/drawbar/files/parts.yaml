@@ -1305,7 +1305,7 @@ clusterWide:
             summary: The operator has met a fault of its own on {{ $value }} job(s).
             description: '`drawbar list -A` shows which, and `drawbar why` explains each. The operator''s log has the traceback.'
         - alert: DrawbarJobsStuck
-          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"InvalidJob|NameTaken|ResourcesRefused|PodSecurityRefused|ServiceAccountMissing|WebhookRefused|Refused|NodeUnreachable|StuckTerminating|ConfigMissing|ImagePullFailed",state!~"Succeeded|Failed"}) > 0
+          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"InvalidJob|RuntimeMissing|NameTaken|ResourcesRefused|PodSecurityRefused|ServiceAccountMissing|WebhookRefused|Refused|NodeUnreachable|StuckTerminating|ConfigMissing|ImagePullFailed",state!~"Succeeded|Failed"}) > 0
           for: 30m
           labels:
             severity: warning
@@ -2511,7 +2511,7 @@ namespaced:
             summary: The operator has met a fault of its own on {{ $value }} job(s).
             description: '`drawbar list -A` shows which, and `drawbar why` explains each. The operator''s log has the traceback.'
         - alert: DrawbarJobsStuck
-          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"InvalidJob|NameTaken|ResourcesRefused|PodSecurityRefused|ServiceAccountMissing|WebhookRefused|Refused|NodeUnreachable|StuckTerminating|ConfigMissing|ImagePullFailed",state!~"Succeeded|Failed"}) > 0
+          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"InvalidJob|RuntimeMissing|NameTaken|ResourcesRefused|PodSecurityRefused|ServiceAccountMissing|WebhookRefused|Refused|NodeUnreachable|StuckTerminating|ConfigMissing|ImagePullFailed",state!~"Succeeded|Failed"}) > 0
           for: 30m
           labels:
             severity: warning
