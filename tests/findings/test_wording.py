@@ -2,6 +2,7 @@
 
 import pytest
 
+from drawbar.findings.report import headline
 from drawbar.jobs.observed import PodEvent
 from drawbar.plan.explaining import ALLOWANCE_SECONDS
 from tests.support.jobs import pytorch, role
@@ -129,3 +130,24 @@ def test_a_time_out_gives_the_remedy_for_what_held_the_job_up():
     world = World(pytorch(0, "Never", settings={"start-timeout": "1m"})).settle()
     world.hold("master-0", "ErrImagePull", PULL_ERROR).wait(60)
     assert "imagePullSecrets" in world.finding("StartTimeout").remedy
+
+
+@pytest.mark.parametrize(
+    ("code", "output", "ending", "reason", "words"),
+    [
+        (127, "", None, "CommandMissing", "exited with code 127."),
+        (1, "No module named 'boto3'", None, "ModuleMissing", "exited with code 1: No module"),
+        (137, "", "OOMKilled", "OOMKilled", "ran out of memory"),
+        (128, "unable to start container process: x", "StartError", "CannotStart", "could not"),
+        # It has no peers, so this is a cause, and not the echo of one.
+        (1, "RuntimeError: Broken pipe", None, "InitContainerFailed", "exited with code 1: Run"),
+    ],
+)
+def test_an_init_container_is_named_whatever_it_died_of(code, output, ending, reason, words):
+    fetch = {"name": "fetch", "image": "fetch:1"}
+    world = World(pytorch(0, Master=role(1, "Never", pod={"initContainers": [fetch]}))).settle()
+    world.exit("master-0", code, output, reason=ending, container="fetch").settle()
+    who = "Init container fetch of job-master-0"
+    assert world.finding(reason).message.startswith(f"{who} {words}")
+    assert f"{who} {words}" in world.status.condition("Failed").message
+    assert headline(world.status.failures[-1]).startswith(f"{who} exited with code {code}")

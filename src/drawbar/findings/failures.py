@@ -31,7 +31,9 @@ def exit_reason(kubelet_reason: str, exit_code: int, output: str, *, is_init: bo
     if kubelet_reason == "OOMKilled":
         return Reason.OOMKilled
     # No peer sends SIGKILL, so a lost peer in a killed program's output is one that it survived.
-    if (known := recognise(output)) and not (exit_code == KILLED and known[0] in ECHOES):
+    # An init container has no peers yet.
+    may_echo = exit_code != KILLED and not is_init
+    if (known := recognise(output)) and (may_echo or known[0] not in ECHOES):
         return known[0]
     if kubelet_reason == "StartError":
         return Reason.CannotStart
@@ -44,14 +46,19 @@ def reason_of(failure: Failure) -> Reason:
     return Reason.__members__.get(failure.reason, Reason.ReplicaFailed)
 
 
+def culprit_of(failure: Failure) -> str:
+    """The pod, or its init container if that is what failed."""
+    is_init = failure.init_container or reason_of(failure) is Reason.InitContainerFailed
+    if is_init and not failure.disruption:
+        return f"Init container {failure.container} of {failure.pod}"
+    return failure.pod
+
+
 def describe(failure: Failure) -> str:
     """One or two sentences: who, what happened, and the most telling thing that was said."""
     if not failure.pod:
         return sentence(failure.message)
-    reason = reason_of(failure)
-    who = failure.pod
-    if reason is Reason.InitContainerFailed:
-        who = f"Init container {failure.container} of {who}"
+    reason, who = reason_of(failure), culprit_of(failure)
     if reason in _HAPPENED:
         is_of_node = failure.disruption and failure.node and reason is not Reason.PodDeleted
         where = f" (node {failure.node})" if is_of_node else ""

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from drawbar.findings.failures import describe, reason_of
+from drawbar.findings.failures import culprit_of, describe, reason_of
 from drawbar.findings.last_words import final_exception
 from drawbar.findings.reasons import Reason, blocks
 from drawbar.findings.staleness import stale_status
@@ -128,7 +128,7 @@ def headline(failure: Failure) -> str:
     if failure.exit_code is None:
         return f"{failure.reason} ({failure.pod})" if failure.pod else failure.reason
     reason = "" if reason_of(failure) is Reason.ReplicaFailed else f" ({failure.reason})"
-    return f"{failure.pod} exited with code {failure.exit_code}{reason}"
+    return f"{culprit_of(failure)} exited with code {failure.exit_code}{reason}"
 
 
 def _fatal_failure(job: Job) -> Failure | None:

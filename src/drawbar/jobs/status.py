@@ -62,6 +62,7 @@ class Failure(_Stored, frozen=True):
     message: str = ""  # what Kubernetes or Drawbar said
     output: str = ""  # the container's last words
     disruption: bool = False
+    init_container: bool = False  # whether `container` is one
 
 
 class PastAttempt(_Stored, frozen=True):

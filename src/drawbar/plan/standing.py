@@ -182,4 +182,5 @@ def _record(
         exit_code=ended.exit_code if ended else None,
         message=message,
         output=tail(printable(ended.message), MAX_OUTPUT_BYTES) if ended else "",
+        init_container=any(step.name == container.name for step in pod.init_steps),
     )
