@@ -48,6 +48,16 @@ def test_the_worst_status_of_the_largest_job_is_under_the_stated_size():
     assert STATED_BYTES / 2 < stored_bytes(worst) < STATED_BYTES
 
 
+def test_heavy_pods_are_made_a_few_in_each_pass_and_all_in_the_end():
+    """A pass holds up every other job and the Lease's renewal, and TF_CONFIG grows with the job."""
+    job = pytorch(0, Worker=role(30, env=[{"name": "A", "value": "a" * 300_000}]))
+    world = World(job)
+    world.step()
+    assert 0 < len(world.names()) < 15
+    assert len(world.settle().names()) == len(world.names("Service")) == 31
+    assert sum(each["kind"] == "Pod" for each in first_objects(world.job, Site())) == 31
+
+
 @pytest.mark.parametrize("kind", [k for k, f in FRAMEWORKS.items() if f.kind.replica_field])
 def test_no_command_that_drawbar_adds_holds_a_users_text(kind):
     def commands(text):

@@ -6,6 +6,8 @@ whole group. The lead's Service goes before them, and the other Services after.
 
 from collections.abc import Mapping
 
+import msgspec
+
 from drawbar.findings.reasons import Reason
 from drawbar.jobs.model import MAX_REPLICAS, Replica
 from drawbar.jobs.settings import format_duration
@@ -27,6 +29,8 @@ from drawbar.plan.pods import PodMaker
 from drawbar.plan.restarts import backoff_seconds, streak
 
 MAX_CREATES = 512  # of pods, and of Services, in one pass: a huge job stays open to suspension
+# Of one pass's pods. One that lists all its peers is slow to make, and all else waits.
+_MAX_POD_BYTES = 2 * 2**20
 
 
 def provide(draft: Draft, stances: Mapping[str, Stance], *, preview: bool = False) -> None:
@@ -67,8 +71,12 @@ def provide(draft: Draft, stances: Mapping[str, Stance], *, preview: bool = Fals
         role: PodMaker(draft, draft.roles[role], stances[role], is_gate_open=is_open)
         for role in {replica.role for replica in missing[:limit]}
     }
-    draft.pod_step += [Create(makers[replica.role].make(replica)) for replica in missing[:limit]]
-    _provide_services(draft, limit, are_pods_done=len(missing) <= limit)
+    made = weight = 0
+    while made < min(len(missing), limit) and (preview or weight < _MAX_POD_BYTES):
+        pod = makers[missing[made].role].make(missing[made])
+        draft.pod_step.append(Create(pod))
+        made, weight = made + 1, weight + len(msgspec.json.encode(pod))
+    _provide_services(draft, limit, are_pods_done=made == len(missing))
 
 
 def provide_ungated(draft: Draft, stances: Mapping[str, Stance]) -> None:
