@@ -27,7 +27,7 @@ def test_the_largest_job_is_taken_and_one_more_replica_is_refused(user):
     user.apply(pytorch(workers=MAX_REPLICAS - 1))
     try:
         user.kubelet.pod("job-worker-0")
-        assert user.status()["ready"] == f"0/{MAX_REPLICAS}"
+        eventually(lambda: user.status()["ready"] == f"0/{MAX_REPLICAS}")
     finally:
         user.server.delete(user.path())
 
