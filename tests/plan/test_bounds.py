@@ -17,6 +17,7 @@ from drawbar.jobs.status import MAX_FAILURES, MAX_FINDINGS
 from drawbar.plan.ledger import Ledger
 from drawbar.plan.lifecycle import first_objects
 from tests.support.jobs import manifest, pytorch, role
+from tests.support.trainjob import part, runtime, trainjob, world_of
 from tests.support.world import EPOCH, World
 
 STATED_BYTES = 2**20  # in docs/operations.md
@@ -46,6 +47,22 @@ def test_the_worst_status_of_the_largest_job_is_under_the_stated_size():
     memory = structs.replace(world.status.memory, roles=ledger.write())
     worst = structs.replace(world.status, findings=notes.findings(), memory=memory)
     assert STATED_BYTES / 2 < stored_bytes(worst) < STATED_BYTES
+
+
+@pytest.mark.parametrize(
+    ("parts", "said"),
+    [
+        ([part(args=[NOISE])], "is over 256 KiB"),
+        ([part(args=["語" * 100_000])], "is over 256 KiB"),
+        ([part(args=['"' * 100_000])], "is over 256 KiB"),
+        ([part(), *(part(f"r{n}", "") for n in range(64))], "has 65 roles, and may have 64"),
+    ],
+)
+def test_a_runtime_that_would_swell_the_status_is_refused_and_not_kept(parts, said):
+    world = world_of(trainjob(), runtime(*parts)).settle()
+    assert said in world.status.failures[0].message
+    assert not world.names()
+    assert stored_bytes(world.status) < 10_000
 
 
 def test_heavy_pods_are_made_a_few_in_each_pass_and_all_in_the_end():

@@ -22,6 +22,7 @@ from drawbar.jobs.parse import DNS_1035_LABEL, SERVICE_NAME_RULE, check_containe
 from drawbar.jobs.schema import conform, shown
 
 _MAX_RUNTIME_BYTES = 256 * 1024  # its snapshot is part of every write of the job's status
+_MAX_ROLES = 64  # each has its counts in the status
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.+")
 
 
@@ -74,15 +75,19 @@ def with_runtime(job: Job, runtime: str) -> Job:
     """Roles are kept wherever they can be, because a job that already runs must be judged."""
     own: Manifest = job.options.get("spec", {})
     problems: list[Problem] = [*job.options.get("problems", ())]
-    if len(runtime) > _MAX_RUNTIME_BYTES:
+    if _stored_bytes(runtime) > _MAX_RUNTIME_BYTES:
         message = f"is over {_MAX_RUNTIME_BYTES // 1024} KiB; move its scripts to a ConfigMap"
         return structs.replace(job, problems=(*problems, Problem(setup.ROOT, message)))
     spec = conform(_decoded(runtime), api.runtime_outline(), setup.ROOT, problems) or {}
     spec["template"] = merging.patched(
         spec.get("template", {}), own.get("runtimePatches", ()), problems
     )
-    problems += limits.faults(spec)
     written = spec["template"].get("spec", {}).get("replicatedJobs", [])
+    if len(written) > _MAX_ROLES:
+        message = f"has {len(written)} roles, and may have {_MAX_ROLES}; give a role more pods"
+        problem = Problem(f"{setup.JOB_SET}.replicatedJobs", message)
+        return structs.replace(job, problems=(*problems, problem))
+    problems += limits.faults(spec)
     trainer = next((r["name"] for r in written if setup.ancestor(r) == api.TRAINER), None)
     if trainer is None:
         return structs.replace(job, runtime=runtime, roles=(), problems=tuple(problems))
@@ -106,6 +111,11 @@ def with_runtime(job: Job, runtime: str) -> Job:
         origins=maker.origins,
         problems=tuple(problems),
     )
+
+
+def _stored_bytes(text: str) -> int:
+    """As a JSON string, in which the API server spends six bytes on each of `<`, `>` and `&`."""
+    return len(msgspec.json.encode(text)) + 5 * sum(map(text.count, "<>&"))
 
 
 def _decoded(runtime: str) -> object:
