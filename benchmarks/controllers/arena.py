@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import contextlib
-import http.client
 import json
 import time
 from collections import Counter
@@ -124,9 +123,6 @@ class Arena(ApiServer):
     def _erase(self, folder: str) -> None:
         ends = {"key": f"{folder}/", "range_end": f"{folder}0"}  # "0" follows "/"
         body = {name: base64.b64encode(key.encode()).decode() for name, key in ends.items()}
-        link = http.client.HTTPConnection("127.0.0.1", self._etcd_port, timeout=120)
-        with contextlib.closing(link):
-            link.request("POST", "/v3/kv/deleterange", json.dumps(body))
-            response = link.getresponse()
-            if response.status != 200:
-                raise Unfinished(f"etcd would not erase {folder}: {response.read().decode()}")
+        code, text = self.etcd("deleterange", body)
+        if code != 200:
+            raise Unfinished(f"etcd would not erase {folder}: {text}")

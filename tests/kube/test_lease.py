@@ -51,17 +51,18 @@ async def test_one_leads_and_a_clean_stop_hands_over_without_polling(apiserver, 
 
 
 async def test_the_lease_is_kept_until_the_work_has_wound_down(apiserver, compete, path):
-    holders = []
+    holders, began = [], asyncio.Event()
 
     async def work():
+        began.set()
         try:
             await asyncio.Event().wait()
         finally:
             await asyncio.sleep(0.1)
             holders.append(apiserver.get(path)["spec"]["holderIdentity"])
 
-    elector, task = compete("a", PATIENT, work=work)
-    await soon(elector.holds)
+    _, task = compete("a", PATIENT, work=work)
+    await soon(began.is_set)
     task.cancel()
     await asyncio.wait([task])
     assert holders == ["a"]

@@ -149,7 +149,7 @@ def test_a_token_that_is_revoked_is_replaced_from_its_file(lone_user, tmp_path):
         user.kubectl("create", "rolebinding", "all", "--clusterrole=cluster-admin", account)
         with Operator(server, "-n", user.namespace, kubeconfig=kubeconfig):
             token.write_text(server.token_for(user.namespace))
-            proxy.inject(401, "patch")  # the server trusts a revoked token for 10 s more
+            proxy.inject(401, "post", "/services")  # a revoked token is trusted for 10 s more
             user.run(pytorch())
     creators = {r["user"]["username"] for r in user.requests() if r["verb"] == "create"}
     assert creators == {f"system:serviceaccount:{user.namespace}:default"}

@@ -5,6 +5,7 @@ collects garbage or empties a deleted namespace unless `controllers` asks for it
 """
 
 import base64
+import contextlib
 import http.client
 import json
 import os
@@ -218,14 +219,16 @@ class ApiServer:
 
     def compact(self, revision: int):
         """Have etcd forget its history before `revision`, as it does every five minutes."""
-        link = http.client.HTTPConnection("127.0.0.1", self._etcd_port, timeout=60)
-        try:
-            link.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision}))
+        code, text = self.etcd("compaction", {"revision": revision})
+        assert code == 200 or "has been compacted" in text, text
+
+    def etcd(self, verb: str, body: dict) -> tuple[int, str]:
+        """The status and text of etcd's own answer. Keys and values are in base64."""
+        link = http.client.HTTPConnection("127.0.0.1", self._etcd_port, timeout=120)
+        with contextlib.closing(link):
+            link.request("POST", f"/v3/kv/{verb}", json.dumps(body))
             response = link.getresponse()
-            text = response.read().decode()
-        finally:
-            link.close()
-        assert response.status == 200 or "has been compacted" in text, text
+            return response.status, response.read().decode()
 
     def _own_flags(self):
         signer = self.authority.issue("service-accounts")
@@ -271,6 +274,12 @@ class ApiServer:
             "--unsafe-no-fsync",
         ]
         self._spawn("etcd", flags)
+        # Else the API server may cache revision 1, and go on serving it after a compaction.
+        eventually(self._has_written, 60)
+
+    def _has_written(self):
+        with contextlib.suppress(ConnectionError):
+            return self.etcd("put", {"key": "AA=="})[0] == 200
 
     def _create_default_account(self, namespace):
         try:

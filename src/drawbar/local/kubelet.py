@@ -225,8 +225,8 @@ class LocalPod:
         inits = [c for c in self.containers if c.part != "main"]
         is_initialised = all(c.has_succeeded for c in inits if c.part == "init")
         is_ready = all(c.is_running for c in self.containers if c.part != "init")
-        if self._reason and self._is_idle:
-            phase = "Failed"
+        if self._reason and not any(c.is_running for c in self.containers):
+            phase = "Failed"  # at once, or the exit would be judged without its reason
         elif (self._is_over or self._kill_at is not None) and self._is_idle:
             phase = "Succeeded" if all(c.has_succeeded for c in mains) else "Failed"
         else:

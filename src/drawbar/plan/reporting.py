@@ -15,7 +15,7 @@ _SAID_BY_CONDITION = (Reason.Suspended.name, Reason.Queued.name, Reason.BackingO
 
 
 def conclude(draft: Draft) -> Plan:
-    before = draft.job.status
+    before, pods = draft.job.status, draft.observed.pods
     # A job that another operator finished keeps its status to the letter.
     status = before if before.is_finished and before.memory is None else _status(draft)
     known = {finding.reason for finding in before.findings}
@@ -23,7 +23,7 @@ def conclude(draft: Draft) -> Plan:
     events = [*draft.events, *(_event(f) for f in news if f.reason not in _SAID_BY_CONDITION)]
     steps = (draft.first_step, draft.pod_step, draft.service_step)
     # A new job's pods need not wait for its first status, which they would lead to again.
-    is_new = not before.conditions and not draft.observed.pods and bool(draft.pod_step)
+    is_new = bool(draft.pod_step) and not (before.conditions or before.findings or pods)
     # But a runtime could be edited meanwhile, and the job be left with pods of both versions.
     is_new = is_new and not draft.job.runtime
     is_news = bool(events) or _essence(status) != _essence(before)
