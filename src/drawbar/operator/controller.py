@@ -24,8 +24,9 @@ from drawbar.operator.inquiries import EventInquiry, OutputInquiry, Reader
 from drawbar.operator.metrics import Metrics
 from drawbar.operator.options import Options
 from drawbar.operator.rivals import RECHECK_SECONDS
+from drawbar.operator.room import Room
 from drawbar.operator.statuses import StatusKeeper
-from drawbar.operator.steps import Room, Steps
+from drawbar.operator.steps import Steps
 from drawbar.operator.stored import Edition, JobKey, StoredJob, about, describe, key_of
 from drawbar.operator.watches import Watches
 from drawbar.operator.writes import Writer
@@ -70,9 +71,9 @@ class Controller:
         self._watches = Watches(client, options, wake=self._wake, on_gone=self._forget)
         self._jobs, self._children = self._watches.jobs, self._watches.children
         self._writer = Writer(client, self._jobs, self._children)
-        self._events = Events(client)
+        self._room = Room(self._wake)
+        self._events = Events(client, self._room)
         self._reader = Reader(client)
-        self._room = Room()
         self._is_watching = self._is_serving = False
         self.liveness = Liveness()
         metrics.registry.register(
@@ -161,7 +162,7 @@ class Controller:
     def _new_desk(self) -> _Desk:
         tally = PodTally()
         return _Desk(
-            status=StatusKeeper(self._writer, self._events, self._metrics),
+            status=StatusKeeper(self._writer, self._events, self._metrics, self._room),
             steps=Steps(
                 self._writer, self._children, self._room, wake=self._wake, on_done=tally.note
             ),

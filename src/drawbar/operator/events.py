@@ -13,6 +13,7 @@ from drawbar.jobs.text import counted, head, listed
 from drawbar.kube.client import Client
 from drawbar.kube.errors import AlreadyExists, KubeError, NamespaceTerminating, NotFound
 from drawbar.kube.resources import EVENTS
+from drawbar.operator.room import Room
 from drawbar.operator.steps import makes_pod
 from drawbar.operator.stored import about
 from drawbar.plan.actions import Action, Create, Delete, Event
@@ -26,9 +27,10 @@ log = logging.getLogger(__name__)
 
 
 class Events:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, room: Room) -> None:
         self._client = client
-        self._waiting: asyncio.Queue[Manifest] = asyncio.Queue(_MOST_WAITING)
+        self._room = room
+        self._waiting: asyncio.Queue[tuple[float, Manifest]] = asyncio.Queue(_MOST_WAITING)
         self._serial = 0
         self._quiet_until = 0.0
 
@@ -52,7 +54,7 @@ class Events:
             "count": 1,
         }
         try:
-            self._waiting.put_nowait(manifest)
+            self._waiting.put_nowait((time.time(), manifest))
         except asyncio.QueueFull:
             self._complain(f"{_MOST_WAITING} are waiting to be sent")
 
@@ -64,8 +66,9 @@ class Events:
 
     async def _keep_sending(self) -> None:
         while True:
-            manifest = await self._waiting.get()
+            due, manifest = await self._waiting.get()
             try:
+                await self._room.give_way(due)
                 await self._client.create(EVENTS, manifest["metadata"]["namespace"], manifest)
             except (AlreadyExists, NamespaceTerminating, NotFound):
                 pass

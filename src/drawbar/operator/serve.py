@@ -21,7 +21,7 @@ from drawbar.operator.dry_run import dry_run
 from drawbar.operator.endpoints import endpoints
 from drawbar.operator.metrics import Metrics
 from drawbar.operator.options import CannotStart, Options
-from drawbar.operator.steps import MOST_IN_FLIGHT
+from drawbar.operator.room import MOST_IN_FLIGHT
 
 _RETRIES = 2  # few, since a pass has its own back-off and should see failures early
 

@@ -8,6 +8,7 @@ from drawbar.jobs.model import Job
 from drawbar.jobs.status import Status
 from drawbar.operator.events import Events
 from drawbar.operator.metrics import Metrics
+from drawbar.operator.room import Room
 from drawbar.operator.stored import StoredJob
 from drawbar.operator.writes import Writer
 from drawbar.plan.actions import Event, Plan
@@ -19,14 +20,16 @@ _REPLICAS_PER_HELD_SECOND = 1000
 
 
 class StatusKeeper:
-    def __init__(self, writer: Writer, events: Events, metrics: Metrics) -> None:
+    def __init__(self, writer: Writer, events: Events, metrics: Metrics, room: Room) -> None:
         self._writer = writer
         self._events = events
         self._metrics = metrics
+        self._room = room
         self._base: Status | None = None  # the stored status that the held one follows from
         self._held: Status | None = None
         self._held_events: tuple[Event, ...] = ()
-        self.flush_time: float | None = None
+        self._due: float | None = None
+        self.flush_time: float | None = None  # later than `_due` while other jobs' pods go first
 
     def current(self, stored: StoredJob) -> Job:
         """The job to plan with. A status that someone else has written overrules a held one."""
@@ -39,13 +42,11 @@ class StatusKeeper:
         job, now = stored.job, time.time()
         events = (*self._held_events, *plan.events)
         if plan.status != job.status:
-            hold = min(_HOLD_SECONDS + job.size / _REPLICAS_PER_HELD_SECOND, _LONGEST_HOLD_SECONDS)
-            flush_time = self.flush_time or now + (
-                hold if job.status.memory else _FIRST_HOLD_SECONDS
-            )
-            if not plan.urgent and now < flush_time:
+            due = self._due or now + _hold_seconds(job)
+            later = due if now < due else self._room.postpone(job, due)
+            if later and not plan.urgent:
                 self._base, self._held, self._held_events = job.status, plan.status, events
-                self.flush_time = flush_time
+                self._due, self.flush_time = due, later
                 return
             await self._writer.store_status(stored, plan.status)
             self._metrics.count_transition(job.kind, job.namespace, job.status, plan.status)
@@ -57,5 +58,11 @@ class StatusKeeper:
         await self.record(stored, Plan(status=self.current(stored).status, urgent=True))
 
     def _release(self) -> None:
-        self._base = self._held = self.flush_time = None
+        self._base = self._held = self._due = self.flush_time = None
         self._held_events = ()
+
+
+def _hold_seconds(job: Job) -> float:
+    if not job.status.memory:
+        return _FIRST_HOLD_SECONDS
+    return min(_HOLD_SECONDS + job.size / _REPLICAS_PER_HELD_SECOND, _LONGEST_HOLD_SECONDS)

@@ -9,11 +9,10 @@ import logging
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
@@ -23,13 +22,11 @@ from drawbar.jobs.pods import Metadata
 from drawbar.kube import errors
 from drawbar.operator.children import Children
 from drawbar.operator.fixtures import FIXTURES
+from drawbar.operator.room import Room
 from drawbar.operator.stored import Wake, about, key_of
 from drawbar.operator.writes import Writer
 from drawbar.plan.actions import Action, Create, Delete, DeleteJob, OpenGate, StopPod, Update
 
-MOST_IN_FLIGHT = 64
-_MOST_CREATES = 48
-_MOST_CREATES_IN_NAMESPACE = 32
 _LANES = 16  # one job's requests in flight
 # A pass sends for this long. Slow answers are then left to arrive, while status and timers go on.
 _TURN_SECONDS = 1.5
@@ -53,44 +50,6 @@ class _Try(Struct, frozen=True):
     refusal: Refusal | None
 
 
-class Room:
-    """Bounds the creates in flight, which an admission webhook can hold up for many seconds.
-
-    Status, deletes and gates thus always have room, and one namespace leaves some to the others.
-    """
-
-    def __init__(self) -> None:
-        self._overall = asyncio.Semaphore(_MOST_CREATES)
-        self._namespaces: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-        self._hurrying = 0
-        self._lull = asyncio.Event()
-
-    @contextmanager
-    def hurry(self) -> Iterator[None]:
-        """Marks a job that is on its way to making pods."""
-        self._hurrying += 1
-        self._lull.clear()
-        try:
-            yield
-        finally:
-            self._hurrying -= 1
-            if not self._hurrying:
-                self._lull.set()
-
-    async def give_way(self, until: float) -> None:
-        """Let other jobs' pods go first. Scheduling and pulling take longer than any Service."""
-        if self._hurrying:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._lull.wait(), until - time.monotonic())
-
-    @asynccontextmanager
-    async def to_create(self, job: Job) -> AsyncIterator[None]:
-        own = self._namespaces.get(job.namespace) or asyncio.Semaphore(_MOST_CREATES_IN_NAMESPACE)
-        self._namespaces[job.namespace] = own
-        async with own, self._overall:
-            yield
-
-
 class Steps:
     """`on_done` hears of each change that was made."""
 
@@ -111,6 +70,7 @@ class Steps:
         self._tries: dict[Target, _Try] = {}
         self._in_flight: set[Target] = set()
         self._lanes: set[asyncio.Task[None]] = set()
+        self._pods_time = 0.0  # when the latest pods were made
         self.fixtures: dict[str, dict[str, Child]] = {}  # known to be there, by kind and name
         self.has_sent = False  # whether the latest `carry_out` sent anything
         self.retry_time: float | None = None  # when some of what it held back is due
@@ -151,8 +111,15 @@ class Steps:
             with self._room.hurry():
                 if not await self._take(job, steps[:count], until):
                     return
-            await self._room.give_way(until)
-        await self._take(job, steps[count:], until)
+            self._pods_time = time.time()
+        for step in steps[count:]:
+            if all(_makes(action, "Service") for action in step) and (
+                later := self._room.postpone(job, self._pods_time)
+            ):
+                self.retry_time = later
+                return
+            if not await self._take(job, [step], until):
+                return
 
     async def _take(self, job: Job, steps: Sequence[Sequence[Action]], until: float) -> bool:
         for step in steps:
@@ -256,7 +223,11 @@ class Steps:
 
 
 def makes_pod(action: Action) -> bool:
-    return isinstance(action, Create) and action.manifest["kind"] == "Pod"
+    return _makes(action, "Pod")
+
+
+def _makes(action: Action, kind: str) -> bool:
+    return isinstance(action, Create) and action.manifest["kind"] == kind
 
 
 def target_of(job: Job, action: Action) -> Target:

@@ -1,0 +1,63 @@
+"""How jobs share the API server: a bound on creates in flight, and pods before all else."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from weakref import WeakValueDictionary
+
+from drawbar.jobs.model import Job
+from drawbar.operator.stored import JobKey, Wake, key_of
+
+MOST_IN_FLIGHT = 64
+# An admission webhook can hold a create up for many seconds. These leave room for status, deletes
+# and gates, and one namespace leaves some to the others.
+_MOST_CREATES = 48
+_MOST_CREATES_IN_NAMESPACE = 32
+# How long a write stands back for other jobs' pods. A pod takes about as long to start and load
+# its framework, and must not look up a peer that has no Service yet.
+_PATIENCE_SECONDS = 3.0
+
+
+class Room:
+    def __init__(self, wake: Wake) -> None:
+        self._wake = wake
+        self._overall = asyncio.Semaphore(_MOST_CREATES)
+        self._namespaces: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._hurrying = 0
+        self._lull = asyncio.Event()
+        self._standing_back: set[JobKey] = set()
+
+    @contextmanager
+    def hurry(self) -> Iterator[None]:
+        """Marks a job that is on its way to making pods."""
+        self._hurrying += 1
+        self._lull.clear()
+        try:
+            yield
+        finally:
+            self._hurrying -= 1
+            if not self._hurrying:
+                self._lull.set()
+                while self._standing_back:
+                    self._wake(self._standing_back.pop())
+
+    def postpone(self, job: Job, due: float) -> float | None:
+        """Until when a write that was `due` should stand back. A lull wakes the job sooner."""
+        if not self._hurrying or time.time() >= due + _PATIENCE_SECONDS:
+            return None
+        self._standing_back.add(key_of(job))
+        return due + _PATIENCE_SECONDS
+
+    async def give_way(self, due: float) -> None:
+        """As `postpone`, for a write that no pass is waiting on."""
+        if self._hurrying:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._lull.wait(), due + _PATIENCE_SECONDS - time.time())
+
+    @asynccontextmanager
+    async def to_create(self, job: Job) -> AsyncIterator[None]:
+        own = self._namespaces.get(job.namespace) or asyncio.Semaphore(_MOST_CREATES_IN_NAMESPACE)
+        self._namespaces[job.namespace] = own
+        async with own, self._overall:
+            yield
