@@ -46,3 +46,23 @@ def test_a_job_stalls_only_when_every_log_is_known_to_be_silent(user):
         worker[0] = "silent"
         user.wait_for("Failed")
     assert (WORKER, "silent") in reads
+
+
+def test_nothing_is_asked_about_pods_that_started_while_they_waited_their_turn(user):
+    names = [f"job{number}" for number in range(30)]
+    user.apply(*(pytorch(name, workers=3, settings={"start-gate": "false"}) for name in names))
+    pods = eventually(lambda: len(found := user.names("pods")) == 120 and found)
+    for pod in pods:
+        user.kubelet.hold(pod)
+
+    def inquiries():
+        requests = user.requests()
+        return sum(r["verb"] == "list" and r["objectRef"]["resource"] == "events" for r in requests)
+
+    eventually(inquiries)
+    user.kubelet.start(*pods)
+    for name in names:
+        user.wait_for("Running", name)
+    asked = inquiries()
+    user.requests_during(1)
+    assert inquiries() <= asked + 4, "only those that were already on their way"

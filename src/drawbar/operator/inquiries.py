@@ -36,13 +36,13 @@ class _Pace:
     def __init__(self, per_second: float) -> None:
         self._interval = 1 / per_second
         self._next_turn = 0.0
+        self._line = asyncio.Lock()
         self._slots = asyncio.Semaphore(4)
 
     async def __aenter__(self) -> None:
-        now = time.monotonic()
-        turn = max(now, self._next_turn)
-        self._next_turn = turn + self._interval
-        await asyncio.sleep(turn - now)
+        async with self._line:  # whoever leaves it early has used no turn
+            await asyncio.sleep(self._next_turn - time.monotonic())
+            self._next_turn = time.monotonic() + self._interval
         await self._slots.acquire()
 
     async def __aexit__(self, *_: object) -> None:
@@ -120,6 +120,8 @@ class EventInquiry(_Errand):
             present = {pod.metadata.uid for pod in pods.values()}
             self.answers = {uid: event for uid, event in self.answers.items() if uid in present}
         asked = [pods[name] for name in names if name in pods][:_MOST_PODS_ASKED]
+        if not asked:
+            self.cancel()  # in a burst of jobs, its turn may be minutes away
         if self._task or not asked:
             return None
         uids, now = {pod.metadata.uid for pod in asked}, time.time()
