@@ -174,12 +174,14 @@ def _roles(kind: Kind, written: Any, problems: list[Problem]) -> list[Role]:
     before = len(problems)
     written = _object(written, path, problems)
     keys = _role_keys(kind, written, path, problems)
-    roles = []
+    roles: list[Role] = []
     for role_kind in kind.roles:
         key = keys.get(role_kind.name)
         role = key and _role(kind, role_kind, written[key], f"{path}.{key}", problems)
         if role:
-            roles.append(role)
+            # Roles often have one template, which is most of the memory that a job takes.
+            same = (other.template for other in roles if other.template == role.template)
+            roles.append(structs.replace(role, template=next(same, role.template)))
         elif role_kind.required:
             problems.append(Problem(path, f"has no {role_kind.name}; add one, with replicas: 1"))
     if not roles and len(problems) == before:

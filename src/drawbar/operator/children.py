@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from drawbar.jobs import labels
 from drawbar.jobs.observed import Child
 from drawbar.jobs.pods import Pod
@@ -12,6 +10,7 @@ from drawbar.kube import resources
 from drawbar.kube.cache import Cache
 from drawbar.kube.client import Client
 from drawbar.kube.resources import Resource
+from drawbar.operator.decoding import decode_child, decode_pod
 from drawbar.operator.options import Options
 from drawbar.operator.stored import JobKey, Wake
 
@@ -56,7 +55,7 @@ class Children:
             resource.kind: Cache(
                 client,
                 resource,
-                msgspec.json.Decoder(Pod if resource is resources.PODS else Child).decode,
+                decode_pod if resource is resources.PODS else decode_child,
                 namespace=options.namespace,
                 labels=None if resource.kind in _UNLABELLED else labels.OPERATOR_NAME,
                 metadata_only=resource.kind not in _WITH_STATUS,

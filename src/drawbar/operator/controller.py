@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from drawbar.findings.reasons import Reason
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import Namespace, Observed
+from drawbar.jobs.status import RUNNING
 from drawbar.kube.client import Client
 from drawbar.kube.errors import Conflict, KubeError, NotFound, WriteRefused
 from drawbar.kube.queue import WorkQueue
@@ -122,6 +123,8 @@ class Controller:
         kinds = [name for name, cache in self._jobs.caches.items() if cache.synced]
         log.info("serving", extra={"kinds": ",".join(kinds) or "none yet"})
         self._is_serving = True
+        for stored in sorted(self._jobs.all(), key=_is_likely_at_rest):
+            self.queue.add(key_of(stored.job))
         workers = asyncio.create_task(self.queue.run(self._visit, _WORKERS))
         try:
             await asyncio.shield(workers)
@@ -148,7 +151,7 @@ class Controller:
         rest = desk.rested - time.monotonic() if desk else 0
         if rest > 0.002:
             self.queue.add_after(key, rest)
-        elif self._jobs.get(key):
+        elif self._is_serving and self._jobs.get(key):
             self.queue.add(key)
 
     def _forget(self, job: Job) -> None:
@@ -280,3 +283,7 @@ class Controller:
             pod_events=desk.pod_events.answers,
             output=desk.output.answer,
         )
+
+
+def _is_likely_at_rest(stored: StoredJob) -> bool:
+    return stored.job.status.is_finished or stored.job.status.holds(RUNNING)

@@ -17,13 +17,27 @@ _MOST_CREATES_IN_NAMESPACE = 32
 # How long a write stands back for other jobs' pods. A pod takes about as long to start and load
 # its framework, and must not look up a peer that has no Service yet.
 _PATIENCE_SECONDS = 3.0
+_LONGEST_TURN_SECONDS = 3.0  # a job whose passes keep failing must not keep its turn
+
+
+class _Slots:
+    def __init__(self) -> None:
+        self._overall = asyncio.Semaphore(_MOST_CREATES)
+        self._namespaces: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def take(self, job: Job) -> AsyncIterator[None]:
+        own = self._namespaces.get(job.namespace) or asyncio.Semaphore(_MOST_CREATES_IN_NAMESPACE)
+        self._namespaces[job.namespace] = own
+        async with own, self._overall:
+            yield
 
 
 class Room:
     def __init__(self, wake: Wake) -> None:
         self._wake = wake
-        self._overall = asyncio.Semaphore(_MOST_CREATES)
-        self._namespaces: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self.creates = _Slots()
+        self.turns = _Slots()  # more jobs than this could not each have a create in flight
         self._hurrying = 0
         self._lull = asyncio.Event()
         self._standing_back: set[JobKey] = set()
@@ -55,9 +69,36 @@ class Room:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._lull.wait(), due + _PATIENCE_SECONDS - time.time())
 
-    @asynccontextmanager
-    async def to_create(self, job: Job) -> AsyncIterator[None]:
-        own = self._namespaces.get(job.namespace) or asyncio.Semaphore(_MOST_CREATES_IN_NAMESPACE)
-        self._namespaces[job.namespace] = own
-        async with own, self._overall:
-            yield
+
+class Turn:
+    """A job's place in the line to make pods.
+
+    It waits outside any pass, so a burst of jobs holds no plans in memory and makes none in vain.
+    """
+
+    def __init__(self, room: Room, wake: Wake) -> None:
+        self._room = room
+        self._wake = wake
+        self._task: asyncio.Task[None] | None = None
+        self._has_come = self._is_awaited = False
+
+    async def has_come(self, job: Job) -> bool:
+        """Joins the line. If the answer is no, the job is woken when that changes."""
+        if not self._task or self._task.done():
+            self._has_come = self._is_awaited = False
+            self._task = asyncio.create_task(self._hold(job))
+            await asyncio.sleep(0)
+            self._is_awaited = True
+        return self._has_come
+
+    def leave(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task, self._has_come = None, False
+
+    async def _hold(self, job: Job) -> None:
+        async with self._room.turns.take(job):
+            self._has_come = True
+            if self._is_awaited:
+                self._wake(key_of(job))
+            await asyncio.sleep(_LONGEST_TURN_SECONDS)

@@ -22,7 +22,7 @@ from drawbar.jobs.pods import Metadata
 from drawbar.kube import errors
 from drawbar.operator.children import Children
 from drawbar.operator.fixtures import FIXTURES
-from drawbar.operator.room import Room
+from drawbar.operator.room import Room, Turn
 from drawbar.operator.stored import Wake, about, key_of
 from drawbar.operator.writes import Writer
 from drawbar.plan.actions import Action, Create, Delete, DeleteJob, OpenGate, StopPod, Update
@@ -65,6 +65,7 @@ class Steps:
         self._writer = writer
         self._children = children
         self._room = room
+        self._turn = Turn(room, wake)
         self._wake = wake
         self._on_done = on_done
         self._tries: dict[Target, _Try] = {}
@@ -80,6 +81,7 @@ class Steps:
         self.fixtures = {}
 
     def cancel(self) -> None:
+        self._turn.leave()
         for lane in self._lanes:
             lane.cancel()
 
@@ -107,11 +109,10 @@ class Steps:
         self.has_sent, self.retry_time = False, None
         until = time.monotonic() + _TURN_SECONDS
         count = next((n for n, step in enumerate(steps, 1) if makes_pod(step[0])), 0)
-        if count:
-            with self._room.hurry():
-                if not await self._take(job, steps[:count], until):
-                    return
-            self._pods_time = time.time()
+        if not count:
+            self._turn.leave()
+        elif not await self._make_pods(job, steps[:count], until):
+            return
         for step in steps[count:]:
             if all(_makes(action, "Service") for action in step) and (
                 later := self._room.postpone(job, self._pods_time)
@@ -120,6 +121,17 @@ class Steps:
                 return
             if not await self._take(job, [step], until):
                 return
+
+    async def _make_pods(self, job: Job, steps: Sequence[Sequence[Action]], until: float) -> bool:
+        if not await self._turn.has_come(job):
+            await self._take(job, [[a for a in steps[0] if not isinstance(a, Create)]], until)
+            return False
+        try:
+            with self._room.hurry():
+                return await self._take(job, steps, until)
+        finally:
+            self._turn.leave()
+            self._pods_time = time.time()
 
     async def _take(self, job: Job, steps: Sequence[Sequence[Action]], until: float) -> bool:
         for step in steps:
@@ -161,7 +173,7 @@ class Steps:
             while waiting:
                 action = waiting.popleft()
                 is_create = isinstance(action, Create)
-                async with self._room.to_create(job) if is_create else nullcontext():
+                async with self._room.creates.take(job) if is_create else nullcontext():
                     if is_create and has_create_failed:
                         return  # only creates are left, since they come last
                     sending.add(number)
