@@ -1,11 +1,14 @@
 """The operator as a process: restarts, signals, endpoints, rights and the flags that shape jobs."""
 
+import asyncio
 import socket
 import subprocess
 import time
 
 import pytest
+import uvloop
 
+from drawbar.operator.serve import log_loop_error
 from tests.operator.users import WRITES, User, pytorch
 from tests.support.operator import DRAWBAR, Operator
 from tests.support.waiting import eventually
@@ -123,3 +126,19 @@ def test_a_cluster_out_of_reach_or_a_port_in_use_gives_one_line(server, tmp_path
             done = subprocess.run(command, capture_output=True, text=True, timeout=60)
             [line] = done.stderr.splitlines()
             assert done.returncode == 2 and text in line
+
+
+def test_a_write_to_a_closed_connection_is_no_error_but_all_else_is(caplog):
+    async def report():
+        loop, (ours, theirs) = asyncio.get_running_loop(), socket.socketpair()
+        transport, protocol = await loop.create_connection(asyncio.Protocol, sock=ours)
+        transport.abort()
+        theirs.close()
+        await asyncio.sleep(0.01)
+        with pytest.raises(RuntimeError) as closed:
+            transport.write(b"late")
+        for message, error in [("lost", closed.value), ("other", RuntimeError("a fault"))]:
+            log_loop_error(loop, {"message": message, "exception": error, "protocol": protocol})
+
+    uvloop.run(report())
+    assert [r.message.split()[0] for r in caplog.records if r.levelname == "ERROR"] == ["other"]

@@ -8,6 +8,7 @@ import math
 import signal
 from collections.abc import AsyncIterator
 from functools import partial
+from typing import Any
 
 import uvloop
 
@@ -49,7 +50,16 @@ def preview(options: Options) -> list[str]:
         raise CannotStart(str(error)) from error
 
 
+def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop takes a write to a connection that has just closed for a fault of the program's."""
+    if "protocol" in context and "the handler is closed" in str(context.get("exception")):
+        log.debug("a connection was lost during a write")  # its request fails, and is retried
+    else:
+        loop.default_exception_handler(context)
+
+
 async def _until_signal(options: Options) -> None:
+    asyncio.get_running_loop().set_exception_handler(log_loop_error)
     running = asyncio.create_task(_run(options))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
