@@ -274,7 +274,10 @@ class ApiServer:
             "--unsafe-no-fsync",
         ]
         self._spawn("etcd", flags)
-        # Else the API server may cache revision 1, and go on serving it after a compaction.
+        self._leave_first_revision()
+
+    def _leave_first_revision(self):
+        """Else the API server may cache revision 1, and go on serving it after a compaction."""
         eventually(self._has_written, 60)
 
     def _has_written(self):

@@ -83,6 +83,9 @@ class Cluster(ApiServer):
             raise
         return self
 
+    def _leave_first_revision(self):
+        """This etcd is out of reach, in the cluster's own network, and no test compacts it."""
+
     def close(self):
         self._listener.close()
         # The process namespace cannot end until each of these has collected its child.
