@@ -30,7 +30,7 @@ monitoring:
 resources:
   requests:
     cpu: 100m
-    memory: 128Mi
+    memory: 160Mi
   limits:
     cpu: "1"
     memory: 1Gi

@@ -1043,7 +1043,7 @@ spec:
         resources:
           requests:
             cpu: 100m
-            memory: 128Mi
+            memory: 160Mi
           limits:
             cpu: "1"
             memory: 1Gi

@@ -303,7 +303,7 @@ clusterWide:
             resources:
               requests:
                 cpu: 100m
-                memory: 128Mi
+                memory: 160Mi
               limits:
                 cpu: "1"
                 memory: 1Gi
@@ -1563,7 +1563,7 @@ namespaced:
             resources:
               requests:
                 cpu: 100m
-                memory: 128Mi
+                memory: 160Mi
               limits:
                 cpu: "1"
                 memory: 1Gi
