@@ -6,6 +6,7 @@ been loaded fails to pull.
 
 import contextlib
 import functools
+import json
 import os
 import signal
 import socket
@@ -14,8 +15,6 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import yaml
 
 from tests.support.apiserver import ApiServer
 from tests.support.cluster import images, machine, settings
@@ -128,7 +127,8 @@ class Cluster(ApiServer):
             return self.load_image(operator_image(Path(scratch)))
 
     def apply(self, namespace: str, *objects: dict):
-        self.kubectl("apply", "-n", namespace, "-f", "-", input=yaml.safe_dump_all(objects))
+        # As JSON, since PyYAML leaves text such as 1e5 bare, which kubectl reads as a number.
+        self.kubectl("apply", "-n", namespace, "-f", "-", input="\n".join(map(json.dumps, objects)))
 
     def pod(self, namespace: str, name: str) -> dict:
         return self.get(f"/api/v1/namespaces/{namespace}/pods/{name}")
