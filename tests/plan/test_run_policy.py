@@ -2,7 +2,7 @@ import pytest
 from msgspec import structs
 
 from drawbar.plan.lifecycle import report_fault
-from tests.support.jobs import pytorch, role
+from tests.support.jobs import manifest, pytorch, role
 from tests.support.world import EPOCH, World
 
 GPUS = {"limits": {"nvidia.com/gpu": 4, "memory": "8Gi"}, "requests": {"cpu": "500m"}}
@@ -162,3 +162,10 @@ def test_counts_alone_can_wait_to_be_written():
 @pytest.mark.parametrize(("policy", "urgent"), [({}, False), ({"suspend": True}, True)])
 def test_a_new_jobs_pods_do_not_wait_for_its_first_status(policy, urgent):
     assert World(pytorch(policy=policy)).think().urgent == urgent
+
+
+def test_a_job_is_not_running_just_because_a_bad_edit_took_away_the_role_that_waits():
+    world = World(manifest("MPIJob", Launcher=role(), Worker=role(2))).settle()
+    world.edit(lambda spec: spec["mpiReplicaSpecs"]["Launcher"].update(replicas=0))
+    world.start("worker-0", "worker-1").settle()
+    assert (world.state, world.status.reason) == ("Created", "InvalidJob")

@@ -230,6 +230,9 @@ class History(World):
             return
         if self.status.is_finished and self.job.policy.clean_pod_policy != "None":
             return
+        if self.status.is_finished and action.force and "deletionTimestamp" in pod["metadata"]:
+            assert "drawbar/lost-node-timeout" in self.job.annotations
+            return
         framework, replacement = framework_of(self.job), int(labels.get("drawbar/replacement", 0))
         replaced = Ledger.read(memory.roles).replaced if memory else {}
         for replica in self.job.replicas() if self.seen_job is self.job else ():
@@ -248,6 +251,9 @@ class History(World):
             is_member = self.job.size > 1 and role not in (*rules.bystanders, *rules.apart)
             is_member &= self.seen_job is self.job
             has_run = self.status.memory and self.status.memory.running_time
+            if has_run and role in rules.minimum:  # it is Running before the last have started
+                started = Ledger.read(self.status.memory.roles).started
+                has_run = pod in {framework.pod_name(self.job, replica) for replica in started}
             assert not (is_member and has_run), "a newcomer in a group"
         for other, state in rules.after.get(role, {}).items():
             for name in (framework.pod_name(self.job, r) for r in self.job.members(other)):
