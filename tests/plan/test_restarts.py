@@ -263,3 +263,14 @@ def test_peers_that_trip_over_a_disruption_use_no_retry():
     world = World(elastic(policy={"backoffLimit": 0})).run().evict("worker-2").wait(2)
     world.exit("worker-1", 1, PEER_LOST).settle()
     assert (world.state, counts(world)) == ("Running", (0, 2))
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda w: w.scale(2), lambda w: w.suspend().settle().suspend(False)]
+)
+def test_no_retry_is_given_back_for_an_attempt_that_an_edit_ended(edit):
+    world = World(pytorch(1, "ExitCode", settings={"restart": "replica"})).run()
+    world.exit("worker-0", 137).recover().lose_node("master-0")
+    world.manifest["metadata"]["annotations"].clear()
+    assert edit(world).settle().status.attempt == 1
+    assert (world.status.retries, world.status.disruptions) == (1, 0)

@@ -169,3 +169,11 @@ def test_a_job_is_not_running_just_because_a_bad_edit_took_away_the_role_that_wa
     world.edit(lambda spec: spec["mpiReplicaSpecs"]["Launcher"].update(replicas=0))
     world.start("worker-0", "worker-1").settle()
     assert (world.state, world.status.reason) == ("Created", "InvalidJob")
+
+
+@pytest.mark.parametrize("suspend", [False, True])
+def test_success_once_decided_outlasts_an_edit_that_leaves_no_role(suspend):
+    world = World(pytorch(1)).run().exit("master-0").settle()
+    world.scale(0, "Master").scale(0).suspend(suspend).settle()
+    assert world.state == ("Succeeded" if suspend else "Running")
+    assert world.wait(61).state == "Succeeded"

@@ -96,6 +96,7 @@ class Memory(_Stored, frozen=True):
     running_time: datetime | None = None  # when this attempt was first Running
     retry_time: datetime | None = None  # no pod is created before this
     resize_time: datetime | None = None
+    follows_failure: bool = False  # the attempt before did not end by a resize or a suspension
     decided_time: datetime | None = None  # when the deciding replicas were seen to succeed
     ungated: tuple[str, ...] = ()  # roles whose image cannot run the start gate
     quota_wait: QuotaWait | None = None

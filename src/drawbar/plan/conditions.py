@@ -54,7 +54,7 @@ def mark_resumed(draft: Draft) -> None:
 
 
 def mark_succeeded(draft: Draft) -> None:
-    long = draft.rules.long_messages
+    long = bool(draft.roles) and draft.rules.long_messages
     message = f"{_subject(draft, long)} {'' if long else 'is '}successfully completed."
     _finish(draft, _condition(draft, SUCCEEDED, "True", message))
 

@@ -142,7 +142,7 @@ class Draft:
         self.current = {}
         self.stale = list(self.observed.pods.values())
         self.refusals = []
-        self.remember(attempt_time=None, running_time=None, resize_time=None)
+        self.remember(attempt_time=None, running_time=None, resize_time=None, follows_failure=False)
         self.delay(delay_seconds)
 
     def replace(self, replica: Replica) -> None:

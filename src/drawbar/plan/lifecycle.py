@@ -62,6 +62,8 @@ def plan(job: Job, observed: Observed, now: float, site: Site) -> Plan:
     runtimes.keep_or_await(draft)
     if not draft.status.is_finished and job.roles:
         _judge(draft)
+    elif not draft.status.is_finished and draft.memory.decided_time:
+        success.finish_without_roles(draft)
     explaining.explain_refusals(draft)
     watch_over_departures(draft)
 

@@ -83,7 +83,7 @@ def fail_attempt(draft: Draft, failure: Failure, replica: Replica | None = None)
         afresh = budgets.is_last_try(draft, failure)
         _count(draft, failure)
         mark_restarting(draft, _why(draft, failure, replica))
-        draft.begin_attempt(backoff_seconds(streak(draft.status.failures)), afresh=afresh)
+        _try_again(draft, afresh=afresh)
 
 
 def may_retry(draft: Draft, failure: Failure, replica: Replica) -> bool:
@@ -144,7 +144,7 @@ def reconsider(draft: Draft) -> None:
     charged = draft.status.failures[-1] if draft.status.failures else None
     if not charged or charged.disruption or charged.attempt != draft.attempt - 1:
         return
-    if not draft.status.retries or draft.memory.attempt_time:
+    if not (draft.status.retries and draft.memory.follows_failure) or draft.memory.attempt_time:
         return
     for pod in draft.stale:
         found = node_loss(draft, pod) or judge(pod, charged.container, draft.now).failure
@@ -158,6 +158,11 @@ def reconsider(draft: Draft) -> None:
             )
             budgets.charge(draft, charged, -1)
             return
+
+
+def _try_again(draft: Draft, *, afresh: bool = False) -> None:
+    draft.begin_attempt(backoff_seconds(streak(draft.status.failures)), afresh=afresh)
+    draft.remember(follows_failure=True)
 
 
 def _is_harmless(draft: Draft, setback: Setback) -> bool:
@@ -176,7 +181,7 @@ def _restart_group(draft: Draft, cause: Setback, replica: Replica) -> None:
     if earlier := earlier_cause(draft, cause):
         first = draft.replicas.get(earlier.pod, replica)
         mark_restarting(draft, _why(draft, earlier, first))
-        draft.begin_attempt(backoff_seconds(streak(draft.status.failures)))
+        _try_again(draft)
     else:
         cause = cause if draft.restarts_as_group else next(excuse(draft, [cause]))
         fail_attempt(draft, cause.failure, replica)

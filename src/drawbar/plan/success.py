@@ -61,7 +61,15 @@ def finish(draft: Draft, setbacks: Sequence[Setback]) -> None:
         for replica, standing in draft.current.items()
         if _is_at_work(draft, replica) or (replica in deciders and _has_helper_at_work(standing))
     ]
-    busy += [draft.names[replica] for replica in owed_a_pod(draft)]
+    _await(draft, busy + [draft.names[replica] for replica in owed_a_pod(draft)])
+
+
+def finish_without_roles(draft: Draft) -> None:
+    """An edit that leaves the job with no roles does not undo its success."""
+    _await(draft, [name for name, pod in draft.observed.pods.items() if not pod.has_ended])
+
+
+def _await(draft: Draft, busy: Sequence[str]) -> None:
     decided, grace = seconds_of(draft.memory.decided_time), draft.settings.finish_grace
     deadline = draft.job.policy.deadline_seconds
     end = decided + grace
