@@ -126,6 +126,8 @@ def _judge(draft: Draft) -> None:
         suspension.resume(draft)
     if not (job.problems or job.policy.suspend or draft.memory.decided_time):
         restarts.follow_resize(draft)
+    if draft.current and not draft.memory.attempt_time:
+        draft.remember(attempt_time=moment(draft.now))
     gate.drop_broken_gates(draft)
     _take_note(draft)
     setbacks = find_setbacks(draft)
@@ -146,8 +148,6 @@ def _take_note(draft: Draft) -> None:
             ledger.succeeded.add(replica)
         if is_new and standing.crashes:  # under another operator, so not held against it
             ledger.crashes[replica] = standing.crashes
-    if draft.current and not draft.memory.attempt_time:
-        draft.remember(attempt_time=moment(draft.now))
 
 
 def _answer(draft: Draft, setbacks: list[Setback]) -> None:
