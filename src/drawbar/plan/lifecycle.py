@@ -164,8 +164,8 @@ def _answer(draft: Draft, setbacks: list[Setback]) -> None:
         return
     started = Counter(replica.role for replica in draft.ledger.started - draft.ledger.lost)
     is_whole = all(started[role] >= draft.needed(role) for role in draft.roles)
-    if draft.job.problems:  # the edit that made it invalid may have taken a role away
-        is_whole &= all(role in draft.roles for role, size in draft.ledger.sizes.items() if size)
+    if draft.job.problems:  # the edit that made it invalid may have taken replicas away
+        is_whole &= all(draft.job.count(role) >= n for role, n in draft.ledger.sizes.items())
     if is_whole and draft.current and not (setbacks and draft.restarts_as_group):
         mark_running(draft)
         draft.remember(running_time=draft.memory.running_time or moment(draft.now))
