@@ -166,7 +166,8 @@ TROUBLES = {
         "Failed",
     ),
     "too-few-gpus": Trouble(
-        pytorch(shell(**TWO_GPUS), shell(replicas=2, **TWO_GPUS)),
+        # Any of the three may be left over, and a gate would add a finding if the master were.
+        pytorch(shell(**TWO_GPUS), shell(replicas=2, **TWO_GPUS), settings={"start-gate": "false"}),
         "Unschedulable",
         "the pods that were placed hold 4 GPUs idle",
     ),
