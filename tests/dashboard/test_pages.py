@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from tests.dashboard.browser import Dashboard
 from tests.operator.users import pytorch
 from tests.support.fault_proxy import DROP, FaultProxy
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -28,7 +29,7 @@ def job_path(user):
 def test_the_list_follows_a_job_and_the_gpus_that_it_holds(page, dashboard, user):
     page.goto(dashboard.url(f"/?namespace={user.namespace}"))
     expect(page.locator("#pulse")).to_have_text("Live")
-    assert "token" not in page.url
+    expect(page).to_have_url(f"{dashboard.root}/?namespace={user.namespace}")
     user.apply(with_gpus(pytorch(), 4))
     user.kubelet.start("job-master-0")
     cells = page.locator("tbody td")
@@ -52,12 +53,13 @@ def test_filters_and_pages_are_kept_in_the_address_and_work_by_keyboard(page, da
     names = page.locator(".row-link")
     page.get_by_role("button", name="Waiting 52").press("Enter")
     page.get_by_role("button", name="Next").press("Enter")
+    expect(page).to_have_url(re.compile("page="))
     page.reload()
     expect(names).to_have_text(["sweep-50", "sweep-51"])
     page.keyboard.type("/no such")
     expect(page.locator("#jobs")).to_contain_text("No job matches these filters")
     page.locator("#q").fill("SWEEP-17")
-    assert page.url.endswith("&sort=name&state=waiting&q=SWEEP-17")
+    expect(page).to_have_url(re.compile("&sort=name&state=waiting&q=SWEEP-17$"))
     page.keyboard.press("Enter")
     page.keyboard.press("Enter")
     expect(page.locator(".report h2")).to_have_text("PyTorchJob sweep-17 is Suspended")
@@ -138,7 +140,7 @@ def test_without_the_token_nothing_of_the_cluster_is_sent(page, dashboard):
     assert frames == []
     page.goto(dashboard.address)
     expect(page.locator("#pulse")).to_have_text("Live")
-    assert frames
+    eventually(lambda: page.title() and frames)  # events arrive only during a call to the page
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page, dashboard):
