@@ -139,6 +139,26 @@ def test_a_crash_loop_stays_in_view_between_crashes_and_clears_after_a_good_run(
     assert world.wait(120).reasons == []
 
 
+def test_a_crash_loop_outlasts_the_kubelets_longest_back_off():
+    world = World(pytorch(0)).run()
+    for pause in (10, 20, 40, 80, 160, 300, 300):
+        world.wait(2).exit("master-0", 1).settle().restart("master-0", back_off=True)
+        world.wait(pause).restart("master-0")
+    assert world.wait(119).reasons == ["ReplicaFailed", "CrashLoop"]
+    assert [event.reason for event in world.events].count("CrashLoop") == 1
+    assert world.wait(1).reasons == []
+
+
+def test_a_crash_loop_outlasts_a_slow_start_and_no_later_start_brings_it_back():
+    world = World(pytorch()).run()
+    for _ in range(4):
+        world.wait(5).exit("worker-0", 1).settle().finish_deletions().wait(200).run()
+    assert "CrashLoop" in world.wait(119).reasons
+    assert [event.reason for event in world.events].count("CrashLoop") == 1
+    assert world.wait(1).reasons == []
+    assert world.scale(3).recover().reasons == []
+
+
 def test_a_pod_that_does_not_go_names_its_finalizer():
     world = World(pytorch(0, Master=role(metadata={"finalizers": ["backup/hold"]}))).run()
     assert "backup/hold" in world.suspend().wait(45).finding("StuckTerminating").message

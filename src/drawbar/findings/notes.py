@@ -57,6 +57,10 @@ class Notes:
     def has(self, reason: Reason) -> bool:
         return reason in self._notes or reason in self._kept
 
+    def had(self, reason: Reason) -> bool:
+        """Whether the status before this pass showed it."""
+        return reason.name in self._earlier
+
     @property
     def explain_a_wait(self) -> bool:
         return any(reason.value.blocks for reason in (*self._notes, *self._kept))

@@ -125,7 +125,7 @@ def _explain_restarts(draft: Draft, stances: Mapping[str, Stance], *, is_running
     status = draft.status
     latest = status.failures[-1]
     is_looping = streak(status.failures) >= _CRASH_LOOP_ROUNDS and not latest.disruption
-    is_looping = is_looping and not draft.is_due(latest.time.timestamp() + _PROBATION_SECONDS)
+    is_looping = is_looping and _is_on_probation(draft, latest, is_running=is_running)
     is_down = any(standing.is_down for standing in draft.current.values())
     # A resumed job waits for other reasons than its last failure.
     is_recent = latest.time.timestamp() >= seconds_of(status.start_time) - 1
@@ -136,6 +136,20 @@ def _explain_restarts(draft: Draft, stances: Mapping[str, Stance], *, is_running
             left = "no backoffLimit is set" if limit is None else f"backoffLimit is {limit}"
             retries = counted(used, "retry", "retries")
             draft.notes.add(Reason.CrashLoop, f"The job has used {retries}, and {left}")
+
+
+def _is_on_probation(draft: Draft, latest: Failure, *, is_running: bool) -> bool:
+    """Time spent in a back-off or a slow start proves nothing, so a loop that shows goes on."""
+    since = latest.time.timestamp()
+    if draft.notes.had(Reason.CrashLoop):
+        replica = draft.replicas.get(latest.pod)
+        standing = draft.current.get(replica) if replica else None
+        is_awaited = replica is not None and not draft.ledger.is_over(replica)
+        if not is_running or (is_awaited and not (standing and standing.is_running)):
+            return True
+        if standing and standing.started_time:
+            since = max(since, standing.started_time)
+    return not draft.is_due(since + _PROBATION_SECONDS)
 
 
 def _explain_pods(draft: Draft) -> dict[str, Wait]:
