@@ -5,7 +5,7 @@ import yaml
 
 from tests.cli.test_files import drawbar
 from tests.support.jobs import env_of, pytorch, role
-from tests.support.trainjob import part, runtime, trainjob
+from tests.support.trainjob import initialized, part, runtime, trainjob
 
 SHIPPED = {"runtimeRef": {"name": "torch-distributed"}}
 
@@ -62,6 +62,25 @@ def test_a_runtime_on_the_cluster_alone_stops_render_and_only_warns_in_check():
 )
 def test_check_names_the_field_as_it_was_written(given, words):
     assert words in run("check", given=given).stdout
+
+
+def test_a_runtime_as_a_go_client_writes_it_gives_the_same_objects():
+    written = initialized()
+    job_set = written["spec"]["template"]
+    (claim,) = job_set["spec"]["volumeClaimPolicies"][0]["templates"]
+    jobs = [each["template"] for each in job_set["spec"]["replicatedJobs"]]
+    for each in (written, job_set, claim, *jobs, *(job["spec"]["template"] for job in jobs)):
+        each["metadata"] = {**each.get("metadata", {}), "creationTimestamp": None}
+    claim["status"] = {}
+
+    def claims(its_runtime):
+        checked = run("check", given=[trainjob(), its_runtime])
+        assert checked.exit_code == 0, checked.stdout
+        made = yaml.safe_load_all(run("render", given=[trainjob(), its_runtime]).stdout)
+        return checked.stdout, [each for each in made if each["kind"] == "PersistentVolumeClaim"]
+
+    assert claims(written) == claims(initialized())
+    assert claims(written)[1]
 
 
 def test_a_pytorchjob_converts_to_a_job_of_the_same_ranks_and_lists_what_is_lost():

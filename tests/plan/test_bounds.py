@@ -17,7 +17,7 @@ from drawbar.jobs.status import MAX_FAILURES, MAX_FINDINGS
 from drawbar.plan.ledger import Ledger
 from drawbar.plan.lifecycle import first_objects
 from tests.support.jobs import manifest, pytorch, role
-from tests.support.trainjob import part, runtime, trainjob, world_of
+from tests.support.trainjob import part, runtime, staged_mpi, trainjob, world_of
 from tests.support.world import EPOCH, World
 
 STATED_BYTES = 2**20  # in docs/operations.md
@@ -89,6 +89,25 @@ def test_no_command_that_drawbar_adds_holds_a_users_text(kind):
         job = read_job(manifest(kind, f"job-{len(text)}", **roles))
         assert not job.problems
         specs = [each["spec"] for each in first_objects(job, Site()) if each["kind"] == "Pod"]
+        containers = [c for s in specs for c in (*s.get("initContainers", ()), *s["containers"])]
+        return sorted(json.dumps([c.get("command"), c.get("args")]) for c in containers)
+
+    assert commands(ODD) == commands("plain")
+    assert any('"sh"' in command for command in commands(ODD))
+
+
+@pytest.mark.parametrize(
+    "its_runtime",
+    [runtime(policy="torch"), runtime(policy="jax"), runtime(policy="xgboost"), staged_mpi()],
+)
+def test_no_command_that_drawbar_adds_to_a_train_job_holds_a_users_text(its_runtime):
+    def commands(text):
+        source = {"initializer": {"dataset": {"storageUri": f"hf://{text}"}}}
+        spec = source if "mpi" in its_runtime["spec"]["mlPolicy"] else {}
+        job = trainjob(spec=spec, image=text, env=[{"name": "A", "value": text}])
+        made = first_objects(world_of(job, its_runtime).settle().job, Site())
+        specs = [each["spec"] for each in made if each["kind"] == "Pod"]
+        assert len(specs) >= 2
         containers = [c for s in specs for c in (*s.get("initContainers", ()), *s["containers"])]
         return sorted(json.dumps([c.get("command"), c.get("args")]) for c in containers)
 

@@ -24,7 +24,8 @@ MAX_PATCHES = 16
 
 _ONE_OR_MORE: Manifest = {**COUNT, "minimum": 1}
 _NAMES = list_of(STRING)
-_METADATA = record(labels=STRINGS, annotations=STRINGS)
+# Go clients write `creationTimestamp: null` into every template, and `status: {}` into a claim.
+_METADATA = record(labels=STRINGS, annotations=STRINGS, creationTimestamp=STRING)
 _PATCHED_POD = (
     "nodeSelector",
     "affinity",
@@ -151,8 +152,9 @@ def _runtime(template: Manifest) -> Manifest:
         "spec",
         apiVersion=STRING,
         kind=STRING,
-        metadata=_requiring("name", name=STRING, labels=STRINGS, annotations=STRINGS),
+        metadata=_requiring("name", name=STRING, **_METADATA["properties"]),
         spec=ANY_OBJECT,
+        status=ANY_OBJECT,
     )
     retention = record(whenDeleted=one_of(["Delete", "Retain"]))
     job_set = _open(
