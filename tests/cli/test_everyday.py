@@ -301,7 +301,21 @@ def test_each_way_to_be_shut_out_gives_one_line(team, drawbar, command):
 
 def test_missing_crds_and_namespaces_are_named(team, drawbar):
     assert all("install Drawbar there" in error for error in team.server.without_crds)
-    assert "there is no namespace absent" in drawbar(*SUBMIT, "-n", "absent", status=2).stderr
+    for command in (SUBMIT, ["list"], ["list", "-o", "json"], ["list", "-w"], ["why", "job"]):
+        assert "there is no namespace absent" in drawbar(*command, "-n", "absent", status=2).stderr
+
+
+def test_logs_prints_what_it_can_and_fails_if_that_is_not_all(team, drawbar):
+    def log(pod):
+        return (200, "2030-01-01T00:00:00Z epoch 1\n") if "master" in pod else (500, "no disk")
+
+    team.apply(pytorch(1))
+    team.kubelet.start("job-master-0", "job-worker-0")
+    with team.kubelet.serving_logs(log):
+        done = drawbar("logs", "job", status=2)
+        assert drawbar("logs", "job", "-r", "master").stdout == done.stdout
+    assert "master-0 | epoch 1" in done.stdout
+    assert "cannot read the output of worker-0" in done.stderr
 
 
 def test_kubectl_runs_the_plugin_and_both_complete_job_names(team):

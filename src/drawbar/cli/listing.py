@@ -48,7 +48,9 @@ def list_(
     async def work(connection: "Connection") -> None:
         table = _Table(all_namespaces, is_watch=watch)
 
-        def show(listing: "JobList", *, is_first: bool) -> None:
+        async def show(listing: "JobList", *, is_first: bool) -> None:
+            if is_first and not (listing.jobs or all_namespaces):
+                await connection.require_namespace()
             if is_first and listing.hidden:
                 warn(f"you may not list {listed([kind.plural for kind in listing.hidden], 8)}")
             if output is ListFormat.text:
@@ -62,18 +64,18 @@ def list_(
             sys.stdout.flush()
 
         if not watch:
-            show(await list_jobs(connection, all_namespaces=all_namespaces), is_first=True)
+            await show(await list_jobs(connection, all_namespaces=all_namespaces), is_first=True)
             return
         async with contextlib.aclosing(
             watch_jobs(connection, all_namespaces=all_namespaces)
         ) as lists:
-            show(await anext(lists), is_first=True)
+            await show(await anext(lists), is_first=True)
             was_stale = False
             async for listing in lists:
                 if listing.stale and not was_stale:
                     warn(f"the list is out of date until the cluster is back: {listing.stale}")
                 was_stale = bool(listing.stale)
-                show(listing, is_first=False)
+                await show(listing, is_first=False)
 
     on_cluster(work, kubeconfig, context, namespace)
 

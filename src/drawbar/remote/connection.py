@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from drawbar.kube.client import Client
 from drawbar.kube.config import load_cluster
-from drawbar.kube.errors import KubeError
+from drawbar.kube.errors import ApiError, KubeError, NotFound
+from drawbar.kube.resources import NAMESPACES
 
 # Someone is waiting at a terminal, so a dead cluster must be told soon.
 _TIMEOUT_SECONDS = 15
@@ -41,6 +42,18 @@ class Connection:
             f"{self.client.cluster.origin} may not {verb} {resource} in namespace "
             f"{namespace or self.namespace}; check -n, or ask your cluster's administrator"
         )
+
+    def no_namespace(self) -> KubeError:
+        return KubeError(f"there is no namespace {self.namespace}; check -n and --context")
+
+    async def require_namespace(self) -> None:
+        """Listing a namespace that does not exist gives nothing, and no error."""
+        try:
+            await self.client.get(NAMESPACES, None, self.namespace, metadata_only=True)
+        except NotFound:
+            raise self.no_namespace() from None
+        except ApiError:
+            pass  # many users may not read namespaces
 
     def not_installed(self, what: str) -> KubeError:
         return KubeError(

@@ -73,6 +73,8 @@ async def _not_found(
     if all(names is None for names in listings):
         return connection.not_installed(f"any {what}")
     names = sorted(each for names in listings for each in names or ())
+    if not names:
+        await connection.require_namespace()
     # People often give the name of one of the job's pods.
     owners = sorted((each for each in names if name.startswith(f"{each}-")), key=len, reverse=True)
     if close := owners or difflib.get_close_matches(name.lower(), names, n=1):

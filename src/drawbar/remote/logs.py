@@ -71,7 +71,7 @@ def selected_replicas(job: Job, selection: Selection) -> list[str]:
 async def read_logs(
     connection: Connection, job: Job, selection: Selection
 ) -> AsyncGenerator[Output, None]:
-    """What the present pods have printed, in order of time."""
+    """What the present pods have printed, in order of time. Then raises, if some is missing."""
     selected_replicas(job, selection)
     pods = await pods_of(connection, job)
     _check_container(job, pods, selection.container)
@@ -170,7 +170,7 @@ async def _history(
             yield Output(lines)
     if missed and is_last:
         why = next(iter(missed.values()))
-        yield Output(notes=[f"Cannot read the output of {listed(sorted(missed))}: {why}"])
+        raise KubeError(f"cannot read the output of {listed(sorted(missed))}: {why}")
 
 
 def _spooled(descriptor: int, start: int, end: int, replica: str) -> Iterator[LogLine]:

@@ -155,7 +155,7 @@ def _in_words(connection: Connection, verb: str, resource: Resource) -> Iterator
         if isinstance(error, Forbidden) and f"cannot {verb} resource" in error.message:
             raise connection.not_allowed(verb, resource.plural) from error
         if isinstance(error, NotFound) and error.message.startswith("namespaces "):
-            raise KubeError(f"there is no namespace {connection.namespace}; check -n") from error
+            raise connection.no_namespace() from error
         if isinstance(error, NotFound) and verb == "create":
             raise connection.not_installed(resource.kind) from error
         raise
