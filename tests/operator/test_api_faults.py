@@ -117,6 +117,15 @@ def test_a_crowd_of_jobs_that_hang_or_fail_starves_no_other(user, proxy):
             user.server.delete(other.path("").rstrip("/"))
 
 
+def test_events_that_hang_are_given_up_at_a_clean_stop(user, proxy, proxied):
+    held, operator = proxy.inject(HOLD, "post", f"{user.namespace}/events", times=None), proxied[1]
+    user.apply(pytorch(workers=0))
+    eventually(lambda: held.hits)
+    assert operator.stop() == 0
+    said = [record["message"] for record in operator.records()[-3:]]
+    assert "dropping Events: the operator is stopping" in said
+
+
 def test_a_crd_that_arrives_after_the_start_is_served(lone_user):
     user, server = lone_user, lone_user.server
     crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

@@ -1,5 +1,6 @@
 """Whatever keeps a child from being made shows on the job, and the job goes on once it is gone."""
 
+import json
 import threading
 
 import pytest
@@ -89,6 +90,27 @@ def test_a_webhook_that_is_down_is_named(user):
         user.apply(pytorch())
         user.wait_for_finding(hook.name)
     user.wait_for_pods(MASTER, WORKER)
+
+
+def test_a_status_that_is_refused_gives_one_event_and_why_tells_it_until_it_ends(user, drawbar):
+    def why():
+        where = ["-n", user.namespace, "--kubeconfig", user.server.kubeconfig]
+        return json.loads(drawbar("why", "job", "-o", "json", *where).stdout)
+
+    def refused_writes():
+        return sum(r["responseStatus"]["code"] == 500 for r in user.requests())
+
+    with webhook(user, lambda _: [], also="pytorchjobs/status") as hook:
+        hook.is_down = True
+        user.apply(pytorch(suspend=True))
+        eventually(lambda: user.events("StatusRefused") and refused_writes() >= 6)
+        (event,) = user.events("StatusRefused")
+        assert (event["type"], hook.name in event["message"]) == ("Warning", True)
+        told = why()
+        assert told["verdict"] == "PyTorchJob job has no status: StatusRefused"
+        assert hook.name in told["cause"]
+    user.wait_for("Suspended")
+    assert [finding["reason"] for finding in why()["findings"]] == ["Suspended"]
 
 
 def test_a_child_that_loses_our_label_gets_it_back(user):

@@ -22,8 +22,11 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def webhook(user, patch_for):
-    """`patch_for(pod)` gives a JSON patch. Setting `is_down` on the result makes it answer 503."""
+def webhook(user, patch_for, *, also="pods"):
+    """`patch_for(pod)` gives a JSON patch. Setting `is_down` on the result makes it answer 503.
+
+    `also` is another resource to be called for.
+    """
     server = user.server
     hook = SimpleNamespace(name=f"{user.namespace}.example.com", is_down=False, was_called=False)
 
@@ -49,7 +52,7 @@ def webhook(user, patch_for):
         http.socket = tls.wrap_socket(http.socket, server_side=True)
         threading.Thread(target=http.serve_forever, args=[0.05], daemon=True).start()
         authority = base64.b64encode(server.authority.cert.read_bytes()).decode()
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        rule = {"apiGroups": ["*"], "apiVersions": ["v1"], "resources": list({"pods", also})}
         config = {
             "name": hook.name,
             "clientConfig": {"url": f"https://127.0.0.1:{http.server_port}", "caBundle": authority},

@@ -21,6 +21,12 @@ class Reason(Enum):
         "Drawbar met an error of its own while handling this job. It keeps trying.",
         "Ask your cluster's administrator to look at the operator's log, and report the bug.",
     )
+    StatusRefused = Advice(
+        "The API server refuses the operator's writes to the job's status, so the job cannot go "
+        "on. This shows only as an Event and in `drawbar why`.",
+        "Ask your cluster's administrator to mend the webhook, policy or permission that is "
+        "named. The job then goes on by itself.",
+    )
     StatusOutOfDate = Advice(
         "Pods ended or got stuck minutes ago, and the job's status says nothing of it. Only "
         "`drawbar why` can see this.",

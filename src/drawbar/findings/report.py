@@ -81,16 +81,20 @@ def build_report(
     now: float,
     output: Mapping[str, LastOutput] | None = None,
     events: Mapping[str, PodEvent] | None = None,
+    refused: Finding | None = None,
 ) -> Report:
-    """`output` and `events` are by pod name, for whichever pods they could be read."""
+    """`output` and `events` are by pod name, for whichever pods they could be read.
+
+    `refused` is the operator's word that it cannot write the status.
+    """
     status, output, events = job.status, output or {}, events or {}
     order = {role.name.lower(): number for number, role in enumerate(job.roles)}
     pods = sorted(pods, key=lambda p: (order.get(p.metadata.labels.role, 0), len(p.name), p.name))
     rows = tuple(_row(job, pod, output.get(pod.name), events.get(pod.name)) for pod in pods)
-    unseen = (*stale_status(job, pods, now), *_output_findings(job, rows, output, now))
-    findings = (*unseen, *status.findings)
+    stale = (refused,) if refused else stale_status(job, pods, now)
+    findings = (*stale, *_output_findings(job, rows, output, now), *status.findings)
     cause, remedy, culprit, words = "", "", "", ""
-    if not status.state:
+    if not (status.state or refused):
         cause = "The job has no status, so no operator has seen it."
         remedy = "Check that Drawbar's operator is running, and that it watches this namespace."
     elif fatal := _fatal_failure(job):
@@ -139,8 +143,9 @@ def _fatal_failure(job: Job) -> Failure | None:
 
 def _verdict(job: Job, findings: tuple[Finding, ...]) -> str:
     status = job.status
+    reason = next((f": {f.reason}" for f in findings if blocks(f.reason)), "")
     if not status.state:
-        return "has not been seen by an operator"
+        return f"has no status{reason}" if reason else "has not been seen by an operator"
     spent = [counted(status.restarts, "restart")] if status.restarts else []
     if status.start_time and status.completion_time:
         seconds = (status.completion_time - status.start_time).total_seconds()
@@ -153,7 +158,6 @@ def _verdict(job: Job, findings: tuple[Finding, ...]) -> str:
         return f"Failed{after}: {headline(fatal) if fatal else failed.reason}"
     if job.deleting:
         return "is being deleted"
-    reason = next((f": {f.reason}" for f in findings if blocks(f.reason)), "")
     if status.state == SUSPENDED:
         return f"is {SUSPENDED}{reason.removesuffix(f': {SUSPENDED}')}"
     state = "has not started" if status.state == CREATED else f"is {status.state}"

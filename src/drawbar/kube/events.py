@@ -13,7 +13,12 @@ class _Series(Struct, rename="camel"):
     last_observed_time: datetime | None = None
 
 
+class _Subject(Struct, frozen=True, rename="camel"):
+    resource_version: str = ""
+
+
 class SeenEvent(Struct, rename="camel"):
+    involved_object: _Subject = _Subject()
     type: str = ""
     reason: str = ""
     message: str = ""
@@ -33,9 +38,11 @@ class SeenEvent(Struct, rename="camel"):
 _EVENT = msgspec.json.Decoder(SeenEvent)
 
 
-async def latest_event(client: Client, namespace: str, uid: str) -> SeenEvent | None:
+async def latest_event(
+    client: Client, namespace: str, uid: str, *, reason: str = ""
+) -> SeenEvent | None:
     """The latest that says something. An older warning may be about what has since cleared."""
-    fields = f"involvedObject.uid={uid}"
+    fields = f"involvedObject.uid={uid}" + (f",reason={reason}" if reason else "")
     listing = await client.list(EVENTS, namespace, decode=_EVENT.decode, fields=fields)
     # Times are whole seconds. Names end in a finer one, so the last of equals is the latest.
     return max(reversed(listing.items), key=lambda event: event.weight, default=None)

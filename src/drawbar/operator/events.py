@@ -22,6 +22,7 @@ _MOST_WAITING = 4096
 _SENDERS = 2
 _MAX_MESSAGE_BYTES = 1024  # as in events.k8s.io/v1
 _COMPLAINT_SECONDS = 300.0
+_DRAIN_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +35,15 @@ class Events:
         self._serial = 0
         self._quiet_until = 0.0
 
-    def send(self, job: Job, event: Event) -> None:
+    def send(self, job: Job, event: Event, *, version: str = "") -> None:
+        """With a `version`, the Event holds only until the job is next written."""
         message = head(event.message, _MAX_MESSAGE_BYTES)
         log.info("%s", message, extra={**about(job), "reason": event.reason})
         self._serial = max(self._serial + 1, time.time_ns())
         kind, now = job.kind, stamp(time.time())
         where = {"namespace": job.namespace}
         subject = {"apiVersion": kind.api_version, "kind": kind.name, "uid": job.uid}
+        subject |= {"resourceVersion": version} if version else {}
         manifest = {
             "metadata": {"name": f"{job.name[:200].rstrip('.-')}.{self._serial:x}", **where},
             "involvedObject": {**subject, "name": job.name, **where},
@@ -62,7 +65,11 @@ class Events:
         await asyncio.gather(*(self._keep_sending() for _ in range(_SENDERS)))
 
     async def drain(self) -> None:
-        await self._waiting.join()
+        """A backlog must not hold up the next leader."""
+        try:
+            await asyncio.wait_for(self._waiting.join(), _DRAIN_SECONDS)
+        except TimeoutError:
+            log.warning("dropping Events: the operator is stopping")
 
     async def _keep_sending(self) -> None:
         while True:

@@ -4,8 +4,11 @@ import time
 
 from msgspec import structs
 
+from drawbar.findings.notes import sentence
+from drawbar.findings.reasons import Reason
 from drawbar.jobs.model import Job
 from drawbar.jobs.status import Status
+from drawbar.kube.errors import ApiError, BadRequest, Forbidden, Invalid, ServerError
 from drawbar.operator.events import Events
 from drawbar.operator.metrics import Metrics
 from drawbar.operator.room import Room
@@ -17,6 +20,8 @@ _HOLD_SECONDS = 2.0
 _FIRST_HOLD_SECONDS = 0.2  # a job with no status looks unseen
 _LONGEST_HOLD_SECONDS = 10.0
 _REPLICAS_PER_HELD_SECOND = 1000
+_REFUSALS_BEFORE_TELLING = 3
+_RETELL_SECONDS = 1800  # the API server keeps an Event for an hour, by default
 
 
 class StatusKeeper:
@@ -30,6 +35,8 @@ class StatusKeeper:
         self._held_events: tuple[Event, ...] = ()
         self._due: float | None = None
         self.flush_time: float | None = None  # later than `_due` while other jobs' pods go first
+        self._refusals = 0  # in a row
+        self._told: tuple[str, float] | None = None  # of them: the job's version, and when
 
     def current(self, stored: StoredJob) -> Job:
         """The job to plan with. A status that someone else has written overrules a held one."""
@@ -48,7 +55,7 @@ class StatusKeeper:
                 self._base, self._held, self._held_events = job.status, plan.status, events
                 self._due, self.flush_time = due, later
                 return
-            await self._writer.store_status(stored, plan.status)
+            await self._store(stored, plan.status)
             self._metrics.count_transition(job.kind, job.namespace, job.status, plan.status)
         self._release()
         for event in events:
@@ -56,6 +63,25 @@ class StatusKeeper:
 
     async def flush(self, stored: StoredJob) -> None:
         await self.record(stored, Plan(status=self.current(stored).status, urgent=True))
+
+    async def _store(self, stored: StoredJob, status: Status) -> None:
+        try:
+            await self._writer.store_status(stored, status)
+        except (BadRequest, Forbidden, Invalid, ServerError) as error:
+            self._tell_refusal(stored, error)
+            raise
+        self._refusals, self._told = 0, None
+
+    def _tell_refusal(self, stored: StoredJob, error: ApiError) -> None:
+        """No finding can say that the status cannot be written, so an Event does."""
+        self._refusals += 1
+        version, time_told = self._told or ("", 0.0)
+        is_news = version != stored.version or time.monotonic() - time_told > _RETELL_SECONDS
+        if is_news and self._refusals >= _REFUSALS_BEFORE_TELLING:
+            self._told = stored.version, time.monotonic()
+            message = f"The job's status cannot be written: {sentence(str(error))}"
+            event = Event(Reason.StatusRefused.name, message, warning=True)
+            self._events.send(stored.job, event, version=stored.version)
 
     def _release(self) -> None:
         self._base = self._held = self._due = self.flush_time = None
