@@ -1,5 +1,7 @@
 """Fixtures live in `tests/support`, one module for each subject."""
 
+import signal
+
 import pytest
 
 pytest_plugins = [
@@ -11,10 +13,24 @@ pytest_plugins = [
     "tests.support.cluster.submitted",
 ]
 
+_SHARE_A_SERVER = ("checks", "dashboard", "install", "operator")
+
+
+def pytest_configure():
+    """A shell starts a background job with SIGINT ignored, and every child would inherit that."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker runs the one cluster, and a file's tests stay together with their fixtures."""
     for item in items:
-        on_cluster = item.get_closest_marker("cluster")
-        item.add_marker(pytest.mark.xdist_group("cluster" if on_cluster else item.location[0]))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+
+
+def _group(item):
+    """Tests that share a fixture go to one worker, so that it is set up once."""
+    if item.get_closest_marker("cluster"):
+        return "cluster"
+    folder = item.path.parent.name
+    return folder if folder in _SHARE_A_SERVER else item.location[0]

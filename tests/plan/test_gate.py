@@ -169,8 +169,6 @@ def test_the_script_waits_until_the_annotation_is_set(start_gate, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_the_script_handles_signals_itself_as_a_first_process_must(start_gate, tmp_path, number):
-    if signal.getsignal(number) == signal.SIG_IGN:
-        pytest.skip("a shell cannot trap a signal that was ignored when it started")
     gate = waiting_gate(start_gate, tmp_path)
     gate.send_signal(number)
     assert gate.wait(30) == 143
