@@ -1,5 +1,6 @@
 """Fixtures live in `tests/support`, one module for each subject."""
 
+import os
 import signal
 
 import pytest
@@ -17,7 +18,8 @@ _SHARE_A_SERVER = ("checks", "dashboard", "install", "operator")
 
 
 def pytest_configure():
-    """A shell starts a background job with SIGINT ignored, and every child would inherit that."""
+    os.environ.setdefault("GOGC", "300")  # Kubernetes' programs take more memory, and less CPU
+    # A shell starts a background job with SIGINT ignored, and every child would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 

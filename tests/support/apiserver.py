@@ -10,11 +10,13 @@ import http.client
 import json
 import os
 import secrets
+import select
 import shutil
 import socket
 import ssl
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,11 +31,17 @@ PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"]
 # Runs a server until it exits or this process does, however this process ends: the shell
 # waits on a pipe that only we hold open. The server keeps the shell's process id.
 _TIED_TO_US = 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@" 3<&- </dev/null'
+_IDLE_SECONDS = 30  # the API server closes an idle connection after 90
 
 
 def kubernetes_bin() -> Path:
     """The folder that holds etcd, kubectl and Kubernetes' servers."""
     return conda_env("kubernetes", PACKAGES) / "bin"
+
+
+def go_settings() -> dict[str, str]:
+    """For servers, which inherit nothing else of the environment."""
+    return {"GOGC": os.environ.get("GOGC", "100")}
 
 
 def free_ports(count: int) -> list[int]:
@@ -42,6 +50,13 @@ def free_ports(count: int) -> list[int]:
     for each in sockets:
         each.close()
     return ports
+
+
+def _is_open(idle: socket.socket) -> bool:
+    """An idle connection has something to read only once the other side has closed it."""
+    poll = select.poll()
+    poll.register(idle, select.POLLIN)
+    return not poll.poll(0)
 
 
 class RequestFailed(AssertionError):
@@ -80,6 +95,7 @@ class ApiServer:
         self._controller_flags = controller_flags
         self._flags = [*self._own_flags(), *flags]
         self._tls = ssl.create_default_context(cafile=self.authority.cert)
+        self._links: list[tuple[http.client.HTTPSConnection, float]] = []  # idle, and since when
 
     def __enter__(self):
         return self.start()
@@ -200,16 +216,28 @@ class ApiServer:
     def request(self, method, path, body=None, content_type="application/json"):
         """One request as the administrator. Safe from any thread; raises RequestFailed."""
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
-        link = http.client.HTTPSConnection("127.0.0.1", self.port, context=self._tls, timeout=60)
+        link = self._link()
         try:
             link.request(method, path, None if body is None else json.dumps(body), headers)
             response = link.getresponse()
             text = response.read().decode()
-        finally:
+        except BaseException:
             link.close()
+            raise
+        self._links.append((link, time.monotonic()))
         if response.status >= 300:
             raise RequestFailed(f"{method} {path}", response.status, text)
         return json.loads(text) if "json" in response.getheader("Content-Type", "") else text
+
+    def _link(self):
+        """Tests poll, and a handshake costs both sides several times what a request does."""
+        with contextlib.suppress(IndexError):
+            while True:
+                link, used = self._links.pop()
+                if link.sock and time.monotonic() - used < _IDLE_SECONDS and _is_open(link.sock):
+                    return link
+                link.close()
+        return http.client.HTTPSConnection("127.0.0.1", self.port, context=self._tls, timeout=60)
 
     def audit_events(self) -> list[dict]:
         """One event for each finished request, with `verb`, `userAgent`, `objectRef` and more."""
@@ -309,7 +337,7 @@ class ApiServer:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={"PATH": os.defpath},
+                env={"PATH": os.defpath, **go_settings()},
                 start_new_session=True,
             )
 

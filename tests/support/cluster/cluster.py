@@ -16,7 +16,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.apiserver import ApiServer
+from tests.support.apiserver import ApiServer, go_settings
 from tests.support.cluster import images, machine, settings
 from tests.support.cluster.operator_image import operator_image
 from tests.support.cluster.sandbox import NODE1, NODE2, NODES, PROGRAMS, Sandbox
@@ -42,7 +42,7 @@ class Cluster(ApiServer):
         self._listener = socket.create_server(("127.0.0.1", self.port), backlog=1024)
         path = ":".join(map(str, [self.bin, *programs, machine.SYSTEM_PATH]))
         variables = {"PATH": path, "HOME": str(self.folder), "KUBECONFIG": str(self.kubeconfig)}
-        self._sandbox = Sandbox(self.folder, variables)
+        self._sandbox = Sandbox(self.folder, variables | go_settings())
 
         names = ["127.0.0.1", "localhost", NODE1.address, "10.96.0.1", "kubernetes.default.svc"]
         self.serving = self.authority.issue("cluster", groups=["system:masters"], hosts=names)
