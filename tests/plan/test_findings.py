@@ -3,7 +3,7 @@ import pytest
 
 from drawbar.jobs.observed import NAME_TAKEN, PodEvent
 from drawbar.plan.explaining import ALLOWANCE_SECONDS
-from tests.support.jobs import pytorch, role
+from tests.support.jobs import elastic, pytorch, role
 from tests.support.world import World
 
 GPUS = {"limits": {"nvidia.com/gpu": 8}}
@@ -149,14 +149,27 @@ def test_a_crash_loop_outlasts_the_kubelets_longest_back_off():
     assert world.wait(1).reasons == []
 
 
-def test_a_crash_loop_outlasts_a_slow_start_and_no_later_start_brings_it_back():
+@pytest.mark.parametrize("early", [(), ("master-0", "worker-0")])
+def test_a_crash_loop_outlasts_a_slow_start_and_no_later_start_brings_it_back(early):
     world = World(pytorch()).run()
     for _ in range(4):
-        world.wait(5).exit("worker-0", 1).settle().finish_deletions().wait(200).run()
+        world.wait(5).exit("worker-0", 1).settle().finish_deletions().wait(60)
+        for name in early:
+            world.start(name).settle()
+        world.wait(200).run()
     assert "CrashLoop" in world.wait(119).reasons
     assert [event.reason for event in world.events].count("CrashLoop") == 1
     assert world.wait(1).reasons == []
     assert world.scale(3).recover().reasons == []
+
+
+def test_a_replacement_that_never_gets_to_run_is_no_crash_loop():
+    world = World(elastic(restart="ExitCode"))
+    for _ in range(3):
+        world.recover().wait(5).exit("worker-2", 137).settle()
+    world.finish_deletions().wait(70).leave_unscheduled("worker-2", NO_GPUS)
+    assert "CrashLoop" in world.settle().reasons
+    assert world.wait(600).reasons == ["Unschedulable"]
 
 
 def test_a_pod_that_does_not_go_names_its_finalizer():

@@ -75,6 +75,12 @@ def test_pods_that_are_turned_away_together_back_off_like_one(workers):
     assert pause == MAX_BACKOFF_SECONDS
 
 
+def test_an_edit_that_takes_every_role_away_keeps_what_was_said_of_the_success():
+    world = World(pytorch()).run().exit("master-0").settle().exit("worker-0", 1).settle()
+    world.scale(0, "Master").scale(0).wait(61)
+    assert (world.state, "FailedAfterSuccess" in world.reasons) == ("Succeeded", True)
+
+
 def test_a_trickle_of_failures_does_not_put_off_every_replacement():
     world = World(elastic(20, 1, 20, elastic=ETCD)).run()
     for number in range(20):

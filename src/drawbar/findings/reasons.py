@@ -250,7 +250,7 @@ class Reason(Enum):
         "Allow more time, or do less work. Time spent waiting to start counts too.",
     )
     CrashLoop = Advice(
-        "The job keeps failing soon after each restart.",
+        "The job keeps failing soon after each restart. This clears after two minutes of running.",
         "Correct the cause. Set spec.runPolicy.backoffLimit to make the job give up sooner.",
     )
     ReplicasLost = Advice(

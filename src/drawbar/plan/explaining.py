@@ -17,7 +17,7 @@ from drawbar.plan.children import lacks_service
 from drawbar.plan.draft import Draft
 from drawbar.plan.mesh import Stance
 from drawbar.plan.pods import overridden
-from drawbar.plan.restarts import streak
+from drawbar.plan.restarts import STREAK_SECONDS, streak
 from drawbar.plan.timeouts import HELD_UP
 
 ALLOWANCE_SECONDS = 15  # how long an ordinary start-up goes without a finding
@@ -146,9 +146,9 @@ def _is_on_probation(draft: Draft, latest: Failure, *, is_running: bool) -> bool
         standing = draft.current.get(replica) if replica else None
         is_awaited = replica is not None and not draft.ledger.is_over(replica)
         if not is_running or (is_awaited and not (standing and standing.is_running)):
-            return True
-        if standing and standing.started_time:
-            since = max(since, standing.started_time)
+            return not draft.is_due(since + STREAK_SECONDS)
+        restarted = standing.started_time if standing else None
+        since = max(since, restarted or 0, seconds_of(draft.memory.running_time))
     return not draft.is_due(since + _PROBATION_SECONDS)
 
 

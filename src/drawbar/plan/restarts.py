@@ -20,7 +20,7 @@ from drawbar.plan.draft import Draft
 from drawbar.plan.standing import judge
 
 MAX_BACKOFF_SECONDS = 60
-_STREAK_SECONDS = 600  # failures further apart than this start the back-off afresh
+STREAK_SECONDS = 600  # failures further apart than this start the back-off afresh
 _SETTLE_SECONDS = 3  # how long an echo waits for its cause, which another kubelet reports
 
 
@@ -34,7 +34,7 @@ def streak(failures: Sequence[Failure]) -> int:
     fallen: set[str] = set()
     for failure in reversed(failures):
         gap = (later.time - failure.time).total_seconds() if later else 0
-        if gap > _STREAK_SECONDS:
+        if gap > STREAK_SECONDS:
             break
         # The pods of a drained node fall together, which is one round.
         together = later and later.attempt == failure.attempt and failure.pod not in fallen
@@ -216,7 +216,7 @@ def _replace(draft: Draft, replica: Replica) -> None:
     failures = draft.status.failures
     span = (failures[-1].time - failures[0].time).total_seconds()
     # One round of many pods can fill the record, and hide the rounds before it.
-    hides_rounds = len(failures) == MAX_FAILURES and span <= _STREAK_SECONDS
+    hides_rounds = len(failures) == MAX_FAILURES and span <= STREAK_SECONDS
     tries = draft.ledger.replaced[replica] if hides_rounds else 0
     draft.delay(backoff_seconds(max(streak(failures), tries)))
 

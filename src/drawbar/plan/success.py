@@ -16,6 +16,7 @@ from drawbar.plan.restarts import can_spare, may_retry
 from drawbar.plan.standing import Standing
 
 _QUIET_SECONDS = 5  # ranks end a few seconds apart in every job
+_LASTING = (Reason.LeadEndedEarly, Reason.FailedAfterSuccess)
 
 
 def decide(draft: Draft, setbacks: Sequence[Setback]) -> None:
@@ -47,7 +48,7 @@ def decide(draft: Draft, setbacks: Sequence[Setback]) -> None:
 
 
 def finish(draft: Draft, setbacks: Sequence[Setback]) -> None:
-    draft.notes.keep(Reason.LeadEndedEarly, Reason.FailedAfterSuccess)
+    draft.notes.keep(*_LASTING)
     for setback in setbacks:
         draft.ledger.lost.add(setback.replica)
         if setback.replica.role in draft.rules.awaited - set(draft.rules.minimum):
@@ -66,6 +67,7 @@ def finish(draft: Draft, setbacks: Sequence[Setback]) -> None:
 
 def finish_without_roles(draft: Draft) -> None:
     """An edit that leaves the job with no roles does not undo its success."""
+    draft.notes.keep(*_LASTING)
     _await(draft, [name for name, pod in draft.observed.pods.items() if not pod.has_ended])
 
 
