@@ -14,7 +14,7 @@ import yaml
 from drawbar.cli import progress
 from tests.support.apiserver import ApiServer, free_ports
 from tests.support.commands import Started, write_files
-from tests.support.fault_proxy import HOLD, LOSE_RESPONSE, FaultProxy
+from tests.support.fault_proxy import DROP, HOLD, LOSE_RESPONSE, FaultProxy
 from tests.support.jobs import mxnet, pytorch
 from tests.support.kubelet import Kubelet
 from tests.support.operator import DRAWBAR, Operator, install_crds
@@ -316,6 +316,14 @@ def test_logs_prints_what_it_can_and_fails_if_that_is_not_all(team, drawbar):
         assert drawbar("logs", "job", "-r", "master").stdout == done.stdout
     assert "master-0 | epoch 1" in done.stdout
     assert "cannot read the output of worker-0" in done.stderr
+
+
+def test_a_report_is_given_though_events_cannot_be_read(team, faulty, drawbar):
+    team.apply(pytorch(0))
+    team.kubelet.start("job-master-0")
+    faulty.inject(DROP, "get", "/events", times=None)
+    with team.kubelet.serving_logs(lambda _: (200, "")):
+        assert "Cannot read the events of job: " in drawbar("why", "job").stdout
 
 
 def test_kubectl_runs_the_plugin_and_both_complete_job_names(team):

@@ -221,6 +221,16 @@ def test_silence_is_reported_only_if_every_rank_was_heard(team):
     assert "Cannot read the output of job-worker-1: unable to retrieve" in told
 
 
+@on_a_server
+def test_no_output_is_missed_of_a_container_that_never_ran(team, drawbar):
+    team.run(pytorch(0, "Never"))
+    team.kubelet.exit("job-master-0", 137, reason="ContainerStatusUnknown")
+    with team.kubelet.serving_logs(lambda _: (400, 'container "pytorch" is terminated')):
+        assert "Cannot read" not in team.why("job").stdout
+        told = drawbar("logs", "job", "--kubeconfig", team.kubeconfig).stderr
+    assert "There is no output to show" in told
+
+
 @pytest.mark.parametrize(
     ("error", "healthy", "asked"),
     [

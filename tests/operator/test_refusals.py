@@ -92,10 +92,15 @@ def test_a_webhook_that_is_down_is_named(user):
     user.wait_for_pods(MASTER, WORKER)
 
 
-def test_a_status_that_is_refused_gives_one_event_and_why_tells_it_until_it_ends(user, drawbar):
+@pytest.fixture
+def ask(user, drawbar):
+    where = ["-n", user.namespace, "--kubeconfig", user.server.kubeconfig]
+    return lambda *args, **options: drawbar(*args, *where, **options).stdout
+
+
+def test_a_status_that_is_refused_gives_one_event_and_why_tells_it_until_it_ends(user, ask):
     def why():
-        where = ["-n", user.namespace, "--kubeconfig", user.server.kubeconfig]
-        return json.loads(drawbar("why", "job", "-o", "json", *where).stdout)
+        return json.loads(ask("why", "job", "-o", "json"))
 
     def refused_writes():
         return sum(r["responseStatus"]["code"] == 500 for r in user.requests())
@@ -103,14 +108,28 @@ def test_a_status_that_is_refused_gives_one_event_and_why_tells_it_until_it_ends
     with webhook(user, lambda _: [], also="pytorchjobs/status") as hook:
         hook.is_down = True
         user.apply(pytorch(suspend=True))
-        eventually(lambda: user.events("StatusRefused") and refused_writes() >= 6)
+        eventually(lambda: user.events("StatusRefused"))
+        before = refused_writes()
+        eventually(lambda: refused_writes() > before)
         (event,) = user.events("StatusRefused")
         assert (event["type"], hook.name in event["message"]) == ("Warning", True)
         told = why()
         assert told["verdict"] == "PyTorchJob job has no status: StatusRefused"
         assert hook.name in told["cause"]
+        assert "StatusRefused" in ask("wait", "job", "--timeout=0.1s", status=124)
     user.wait_for("Suspended")
     assert [finding["reason"] for finding in why()["findings"]] == ["Suspended"]
+
+
+def test_a_refusal_is_over_once_the_status_is_right_as_it_stands(user, ask):
+    user.run(pytorch(workers=0))
+    with webhook(user, lambda _: [], also="pytorchjobs/status") as hook:
+        hook.is_down = True
+        user.kubectl("annotate", "pytorchjob/job", "drawbar/mesh=typo")
+        eventually(lambda: "StatusRefused" in ask("why", "job"), interval=0.5)
+        user.kubectl("annotate", "pytorchjob/job", "drawbar/mesh-")
+        eventually(lambda: [e for e in user.events("StatusRefused") if e["type"] == "Normal"])
+        assert "StatusRefused" not in ask("why", "job")
 
 
 def test_a_child_that_loses_our_label_gets_it_back(user):

@@ -94,6 +94,7 @@ def wait(
     from drawbar.findings.report import build_report
     from drawbar.jobs.settings import parse_duration
     from drawbar.local.output import Terminal, has_colour
+    from drawbar.remote.inspection import inspect_job
     from drawbar.remote.jobs import find_job
 
     try:
@@ -118,7 +119,10 @@ def wait(
         if result == TIMED_OUT:
             terminal.note(f"{job.name} is not {goal} after {timeout}.")
         width = shutil.get_terminal_size((100, 24)).columns
-        text = ReportText(build_report(job, (), time.time()), width=width, colour=has_colour(1))
+        report = build_report(job, (), time.time())
+        if not status.state:  # its Events may know why
+            report = await inspect_job(connection, job)
+        text = ReportText(report, width=width, colour=has_colour(1))
         terminal.write(text.verdict() + (text.cause() if result else ""))
         return result
 

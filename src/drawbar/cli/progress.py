@@ -46,7 +46,10 @@ class Progress:
         if is_overdue and not status.state and not self._has_missed_operator:
             self._has_missed_operator = True
             report = build_report(job, (), now)
-            yield f"No operator has picked the job up. {report.remedy} Still waiting."
+            yield (
+                f"No operator has picked the job up. {report.remedy} If so, `drawbar why` may know "
+                "more. Still waiting."
+            )
         yield from (describe(each) for each in status.failures if each not in self._failures)
         self._failures = set(status.failures)
         if (status.attempt or 0) > self._attempt and not job.policy.suspend:

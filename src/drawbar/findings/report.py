@@ -16,7 +16,7 @@ from drawbar.findings.staleness import stale_status
 from drawbar.jobs import labels as keys
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import PodEvent
-from drawbar.jobs.pods import ContainerStatus, Pod
+from drawbar.jobs.pods import NEVER_SEEN, ContainerStatus, Pod
 from drawbar.jobs.settings import format_duration
 from drawbar.jobs.status import (
     CREATED,
@@ -33,7 +33,6 @@ from drawbar.jobs.text import counted, listed
 
 SILENCE_SECONDS = 600  # of every replica, before it is worth a word
 _LAST_LINES = 15
-_NEVER_SEEN = "ContainerStatusUnknown"  # the kubelet's made-up exit of a container that never ran
 
 
 class LastOutput(Struct, frozen=True):
@@ -169,7 +168,7 @@ def _row(job: Job, pod: Pod, output: LastOutput | None, event: PodEvent | None) 
     role = next((r for r in job.roles if r.name.lower() == pod.metadata.labels.role), None)
     trainer = pod.container(role.container) if role else None
     ended = trainer.last_exit if trainer and not trainer.state.running else None
-    if ended and ended.reason == _NEVER_SEEN:
+    if ended and ended.reason == NEVER_SEEN:
         ended = None
     text = output.text if output else ended.message if ended else ""
     return ReplicaRow(

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from drawbar.jobs import labels as keys
 
 MESH_PROXIES = frozenset({"istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"})
+NEVER_SEEN = "ContainerStatusUnknown"  # the kubelet's made-up exit of a container it cannot find
 
 
 class _View(Struct, frozen=True, rename="camel", gc=False):
@@ -98,6 +99,11 @@ class ContainerStatus(_View, frozen=True):
     @property
     def last_exit(self) -> Terminated | None:
         return self.state.terminated or self.last_state.terminated
+
+    @property
+    def has_log(self) -> bool:
+        exits = (self.state.terminated, self.last_state.terminated)
+        return bool(self.state.running) or any(e and e.reason != NEVER_SEEN for e in exits)
 
 
 class PodCondition(_View, frozen=True):

@@ -20,7 +20,7 @@ _HOLD_SECONDS = 2.0
 _FIRST_HOLD_SECONDS = 0.2  # a job with no status looks unseen
 _LONGEST_HOLD_SECONDS = 10.0
 _REPLICAS_PER_HELD_SECOND = 1000
-_REFUSALS_BEFORE_TELLING = 3
+_BLIP_SECONDS = 2.0  # of refusals, before they are worth a word
 _RETELL_SECONDS = 1800  # the API server keeps an Event for an hour, by default
 
 
@@ -35,8 +35,7 @@ class StatusKeeper:
         self._held_events: tuple[Event, ...] = ()
         self._due: float | None = None
         self.flush_time: float | None = None  # later than `_due` while other jobs' pods go first
-        self._refusals = 0  # in a row
-        self._told: tuple[str, float] | None = None  # of them: the job's version, and when
+        self._refusals = _Refusals(events)
 
     def current(self, stored: StoredJob) -> Job:
         """The job to plan with. A status that someone else has written overrules a held one."""
@@ -58,6 +57,7 @@ class StatusKeeper:
             await self._store(stored, plan.status)
             self._metrics.count_transition(job.kind, job.namespace, job.status, plan.status)
         self._release()
+        self._refusals.end(job)
         for event in events:
             self._events.send(job, event)
 
@@ -68,20 +68,8 @@ class StatusKeeper:
         try:
             await self._writer.store_status(stored, status)
         except (BadRequest, Forbidden, Invalid, ServerError) as error:
-            self._tell_refusal(stored, error)
+            self._refusals.note(stored, error)
             raise
-        self._refusals, self._told = 0, None
-
-    def _tell_refusal(self, stored: StoredJob, error: ApiError) -> None:
-        """No finding can say that the status cannot be written, so an Event does."""
-        self._refusals += 1
-        version, time_told = self._told or ("", 0.0)
-        is_news = version != stored.version or time.monotonic() - time_told > _RETELL_SECONDS
-        if is_news and self._refusals >= _REFUSALS_BEFORE_TELLING:
-            self._told = stored.version, time.monotonic()
-            message = f"The job's status cannot be written: {sentence(str(error))}"
-            event = Event(Reason.StatusRefused.name, message, warning=True)
-            self._events.send(stored.job, event, version=stored.version)
 
     def _release(self) -> None:
         self._base = self._held = self._due = self.flush_time = None
@@ -92,3 +80,29 @@ def _hold_seconds(job: Job) -> float:
     if not job.status.memory:
         return _FIRST_HOLD_SECONDS
     return min(_HOLD_SECONDS + job.size / _REPLICAS_PER_HELD_SECOND, _LONGEST_HOLD_SECONDS)
+
+
+class _Refusals:
+    """No finding can say that the status cannot be written, so an Event does."""
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self._began: float | None = None
+        self._told: tuple[str, float] | None = None  # about which version of the job, and when
+
+    def note(self, stored: StoredJob, error: ApiError) -> None:
+        now = time.monotonic()
+        self._began = self._began or now
+        version, time_told = self._told or ("", 0.0)
+        is_news = version != stored.version or now - time_told > _RETELL_SECONDS
+        if is_news and now - self._began >= _BLIP_SECONDS:
+            self._told = stored.version, now
+            message = f"The job's status cannot be written: {sentence(str(error))}"
+            event = Event(Reason.StatusRefused.name, message, warning=True)
+            self._events.send(stored.job, event, version=stored.version)
+
+    def end(self, job: Job) -> None:
+        if self._told:
+            message = "This has passed, and the job's status is up to date."
+            self._events.send(job, Event(Reason.StatusRefused.name, message))
+        self._began = self._told = None

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from drawbar.findings.failures import exit_reason
 from drawbar.findings.reasons import Reason
 from drawbar.jobs.labels import GATE_CONTAINER
-from drawbar.jobs.pods import MESH_PROXIES, ContainerStatus, Pod, Terminated
+from drawbar.jobs.pods import MESH_PROXIES, NEVER_SEEN, ContainerStatus, Pod, Terminated
 from drawbar.jobs.status import (
     MAX_MESSAGE_BYTES,
     MAX_OUTPUT_BYTES,
@@ -35,8 +35,7 @@ _ENDINGS = {
 }
 _OWN_FAULTS = (Reason.StorageLimitExceeded, Reason.DeadlineExceeded)
 _OWN_STORAGE = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
-_NEVER_SEEN = "ContainerStatusUnknown"  # the kubelet's made-up exit of a container it cannot find
-_LOST_BY_NODE = (("Unknown", 255), (_NEVER_SEEN, 137))  # after a reboot; after the disk was wiped
+_LOST_BY_NODE = (("Unknown", 255), (NEVER_SEEN, 137))  # after a reboot; after the disk was wiped
 
 
 class Standing(Struct, frozen=True, gc=False):
@@ -111,7 +110,7 @@ def _trainer(pod: Pod, name: str) -> ContainerStatus:
 
 def _real_exit(container: ContainerStatus) -> Terminated | None:
     ended = container.last_exit
-    return ended if ended and ended.reason != _NEVER_SEEN else None
+    return ended if ended and ended.reason != NEVER_SEEN else None
 
 
 def _has_failed(container: ContainerStatus) -> bool:

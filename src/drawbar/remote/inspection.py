@@ -1,7 +1,6 @@
 """Gathers the evidence for the report on a job. What cannot be read is said, and stops nothing."""
 
 import asyncio
-import contextlib
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,48 +17,59 @@ from drawbar.jobs.model import Job
 from drawbar.jobs.pods import Pod
 from drawbar.jobs.status import Finding
 from drawbar.jobs.text import listed
-from drawbar.kube.errors import ApiError
+from drawbar.kube.errors import Forbidden, KubeError
 from drawbar.kube.events import latest_event
 from drawbar.kube.wire import read_metadata
 from drawbar.remote.connection import Connection, NotAllowed
 from drawbar.remote.jobs import resource_of
-from drawbar.remote.pods import pods_of, read_events, read_output, speaker
+from drawbar.remote.pods import Gathered, pods_of, read_events, read_output, speaker
 
 _MOST_EVENTS = 24  # the API server reads all of a namespace's Events for each request
+_EVENTS_SECONDS = 12
 _SCRIPT_FLAGS = {"resources.limits.memory": "--memory", "spec.runPolicy.backoffLimit": "--retries"}
 _KUBECTL = re.compile(r"`kubectl (\w[^`]*)`")
 
 
 async def inspect_job(connection: Connection, job: Job) -> Report:
-    refused = await _refused_status(connection, job)
     try:
-        pods = await pods_of(connection, job)
+        pods, unread = await pods_of(connection, job), []
     except NotAllowed as error:
-        report = build_report(job, (), time.time(), refused=refused)
-        return structs.replace(report, unread=(f"Cannot read the pods: {error}",))
+        pods, unread = [], [f"Cannot read the pods: {error}"]
     named = {name for finding in job.status.findings for name in finding.pods}
     pods.sort(key=lambda pod: (pod.name not in named, len(pod.name), pod.name))
-    events, output = await asyncio.gather(
+    events, output, refused = await asyncio.gather(
         read_events(connection, list(filter(_is_starting, pods))[:_MOST_EVENTS]),
         read_output(connection, job, pods),
+        _refused_status(connection, job),
     )
-    report = build_report(job, pods, time.time(), output.found, events.found, refused)
-    unread = (*_gaps("output", output.missed), *_gaps("events", events.missed))
+    refusal = refused.found.get(job.name)
+    report = build_report(job, pods, time.time(), output.found, events.found, refusal)
+    unread += (*_gaps("output", output.missed), *_gaps("events", events.missed or refused.missed))
     rows = _with_absent(job, report.replicas)
-    report = structs.replace(report, replicas=rows, unread=unread)
+    report = structs.replace(report, replicas=rows, unread=tuple(unread))
     return _ready_to_type(connection, report, job, pods)
 
 
-async def _refused_status(connection: Connection, job: Job) -> Finding | None:
-    """The operator's Event names the version of the job that it could not write."""
+async def _refused_status(connection: Connection, job: Job) -> Gathered[Finding]:
+    """By the job's name. The operator's Event names the version that it could not write."""
     client, reason = connection.client, Reason.StatusRefused
-    with contextlib.suppress(ApiError):
-        if event := await latest_event(client, job.namespace, job.uid, reason=reason.name):
+    if job.status.is_finished:
+        return Gathered()
+    try:
+        async with asyncio.timeout(_EVENTS_SECONDS):
+            event = await latest_event(client, job.namespace, job.uid, reason=reason.name)
+            if not event or event.type != "Warning":
+                return Gathered()
             resource = resource_of(job.kind)
             stored = await client.get(resource, job.namespace, job.name, metadata_only=True)
-            if read_metadata(stored).resource_version == event.involved_object.resource_version:
-                return Finding(reason.name, sentence(event.message), reason.value.remedy)
-    return None
+    except Forbidden:
+        why = str(connection.not_allowed("list", "events", job.namespace))
+        return Gathered(missed={job.name: why})
+    except (KubeError, TimeoutError) as error:
+        return Gathered(missed={job.name: str(error) or "no answer came in time"})
+    if read_metadata(stored).resource_version != event.involved_object.resource_version:
+        return Gathered()
+    return Gathered({job.name: Finding(reason.name, sentence(event.message), reason.value.remedy)})
 
 
 def _is_starting(pod: Pod) -> bool:

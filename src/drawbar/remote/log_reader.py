@@ -47,7 +47,7 @@ class LogReader:
     @property
     def has_started(self) -> bool:
         status = self.pod.container(self.container)
-        return bool(status and (status.state.running or status.last_exit))
+        return bool(status and status.has_log)
 
     @property
     def is_running(self) -> bool:

@@ -60,7 +60,7 @@ def speaker(job: Job, pod: Pod) -> ContainerStatus | None:
     """The training container once it has run, and before that the init container at work."""
     role = next((r for r in job.roles if r.name.lower() == pod.metadata.labels.role), None)
     for container in (role and pod.container(role.container), *reversed(pod.init_steps)):
-        if container and (container.state.running or container.last_exit):
+        if container and container.has_log:
             return container
     return None
 
