@@ -187,7 +187,7 @@ def test_a_webhook_that_hangs_holds_up_no_timer_and_no_other_job(user):
 
 def test_a_namespace_that_is_being_deleted_is_no_error(user, operator):
     user.apply(pytorch(workers=0))
-    eventually(lambda: user.names("services") == [MASTER])
+    eventually(lambda: user.names("services") == [MASTER] and user.events("SuccessfulCreatePod"))
     user.server.delete(user.core)  # nothing empties it here, so it stays terminating
     eventually(lambda: refuses_pods(user))
     user.kubectl("delete", "service", MASTER)
