@@ -64,15 +64,17 @@ def main(kubeconfig, namespace, fittings):
     print(json.dumps({"name": name, "runtimes": runtimes, "steps": steps(job)}), flush=True)
 
     job = client.wait_for_job_status(name, timeout=500, polling_interval=1)
-    for _ in range(60):  # a pod's phase follows a moment after its container's exit
-        if "Running" in steps(job).values():
-            time.sleep(0.5)
-            job = client.get_job(name)
+    for _ in range(60):  # pods' phases and the job's Event follow a moment after its status
+        events = [event.reason for event in client.get_job_events(name)]
+        if "TrainJobSucceeded" in events and "Running" not in steps(job).values():
+            break
+        time.sleep(0.5)
+        job = client.get_job(name)
     seen = {
         "status": job.status,
         "steps": steps(job),
         "logs": {step: list(client.get_job_logs(name, step=step)) for step in steps(job)},
-        "events": [event.reason for event in client.get_job_events(name)],
+        "events": events,
         "listed": [each.name for each in client.list_jobs()],
     }
     client.delete_job(name)
