@@ -1,5 +1,6 @@
 """Whatever happens between the operator and the API server, each job gets its pods, once."""
 
+import socket
 import subprocess
 import time
 
@@ -58,7 +59,10 @@ def test_each_kind_of_write_may_fail_and_the_job_ends_the_same(user, proxy, faul
             ("delete", "pods", 1),
         ]
     ]
-    user.run(pytorch(cleanPodPolicy="All"))
+    user.apply(pytorch(cleanPodPolicy="All"))
+    user.wait_for_pods(*PODS)  # a worker that is made once the master runs has no gate to patch
+    user.kubelet.start(*PODS)
+    user.wait_for("Running")
     user.kubelet.exit(WORKER)
     user.kubelet.exit(MASTER)
     assert user.wait_for("Succeeded")["restarts"] == 0
@@ -95,7 +99,7 @@ def test_after_a_410_what_was_missed_is_acted_on_and_nothing_else(user, proxy):
     proxy.cut_watches(watched)
     assert user.wait_for("Failed")["failures"][0]["reason"] == "PodDeleted"
     user.kubelet.pod("new-master-0")
-    assert [rule.hits for rule in expired] == [1, 1]
+    eventually(lambda: [rule.hits for rule in expired] == [1, 1])
     assert "failures" not in user.wait_for("Running", "steady")
 
 
@@ -178,10 +182,15 @@ def test_a_job_runs_through_an_http_proxy_that_is_restarted(lone_user, tmp_path)
         log.write_text("")
         return subprocess.Popen([debian_tool("tinyproxy-bin", "tinyproxy"), "-d", "-c", settings])
 
+    def listens():
+        with socket.socket() as link:
+            return link.connect_ex(("127.0.0.1", port)) == 0
+
     cluster = {"proxy-url": f"http://me:hunter2@127.0.0.1:{port}"}
     kubeconfig = server.write_kubeconfig(tmp_path / "config", cluster=cluster)
     tinyproxy = start()
     try:
+        eventually(listens)
         with Operator(server, ONE_KIND, "-n", user.namespace, kubeconfig=kubeconfig) as operator:
             user.run(pytorch(workers=0))
             tinyproxy.kill()

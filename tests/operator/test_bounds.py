@@ -64,7 +64,8 @@ def test_a_launcher_may_enter_its_own_workers_and_no_pod_that_only_has_such_a_na
     [binding] = eventually(lambda: server.get(f"{rbac}/rolebindings")["items"])
     account = {"kind": "ServiceAccount", "name": "job-launcher", "namespace": user.namespace}
     assert binding["subjects"] == [account]
-    rules = server.get(f"{rbac}/roles/{binding['roleRef']['name']}")["rules"]
+    # The Role begins empty, and is filled in while the binding is being made.
+    rules = eventually(lambda: server.get(f"{rbac}/roles/{binding['roleRef']['name']}")["rules"])
     assert {(*r["resources"], *r["verbs"], *r["resourceNames"]) for r in rules} == {
         ("pods", "get", "job-worker-0"),
         ("pods/exec", "create", "get", "job-worker-0"),

@@ -4,29 +4,43 @@ import pytest
 
 from tests.operator.test_mpi import JOB, ROLES
 from tests.operator.users import role
+from tests.support.apiserver import RequestFailed
 from tests.support.trainjob import API, mpi_runtime, trainjob
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
 
 NODES = ["job-node-0-0", "job-node-0-1"]
+SIZE = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 
 
 def fill_quota(user, resource):
     """Allow no more of these than the namespace has."""
-    hard = {resource: str(len(user.names(resource.removeprefix("count/"))))}
+    plural = resource.removeprefix("count/")
+    hard = {resource: str(len(user.names(plural)))}
     quota = {"metadata": {"name": "team"}, "spec": {"hard": hard}}
     user.server.create(f"{user.core}/resourcequotas", quota)
     eventually(
         lambda: user.server.get(f"{user.core}/resourcequotas/team")["status"]["used"] == hard
     )
+    spec = {"spec": SIZE} if plural == "persistentvolumeclaims" else {}
+
+    def is_enforced():
+        try:
+            user.server.create(
+                f"{user.core}/{plural}?dryRun=All", {"metadata": {"name": "probe"}, **spec}
+            )
+        except RequestFailed as error:
+            return "exceeded quota" in error.text
+        return False
+
+    eventually(is_enforced)
 
 
 @pytest.mark.parametrize("resource", ["persistentvolumeclaims", "secrets"])
 def test_a_job_restarts_though_its_own_claim_or_key_fills_the_quota(user, resource):
     runtime = mpi_runtime()
-    size = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    claims = {"templates": [{"metadata": {"name": "data"}, "spec": size}]}
+    claims = {"templates": [{"metadata": {"name": "data"}, "spec": SIZE}]}
     runtime["spec"]["template"]["spec"]["volumeClaimPolicies"] = [claims]
     user.apply(runtime, trainjob())
     user.kubelet.start(*NODES, "job-launcher-0-0")

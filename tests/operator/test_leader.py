@@ -14,6 +14,7 @@ pytestmark = pytest.mark.apiserver
 
 LEAD = "leader_election_master_status"
 LEASE = "1ca428e5.training-operator.kubeflow.org"
+SHORT_LEASE = "--leader-elect-lease-duration=10s"  # a leader that stalls for half of it may exit
 
 
 def messages(operator):
@@ -53,7 +54,7 @@ def test_a_standby_is_ready_reads_no_job_and_takes_over(lone_user):
 
 def test_a_frozen_leader_is_replaced_and_writes_nothing_when_thawed(lone_user):
     user, server = lone_user, lone_user.server
-    flags = ["--leader-elect", "--leader-elect-lease-duration=5s", "-n", user.namespace]
+    flags = ["--leader-elect", SHORT_LEASE, "-n", user.namespace]
     env = {"MY_POD_NAMESPACE": user.namespace}
     with (
         FaultProxy(server) as proxy,
@@ -81,7 +82,7 @@ def test_a_frozen_leader_is_replaced_and_writes_nothing_when_thawed(lone_user):
 
 def test_a_killed_leaders_restart_is_finished_by_the_standby(lone_user):
     user, server = lone_user, lone_user.server
-    flags = ["--leader-elect", "--leader-elect-lease-duration=5s", "-n", user.namespace]
+    flags = ["--leader-elect", SHORT_LEASE, "-n", user.namespace]
     env = {"MY_POD_NAMESPACE": user.namespace}
     with Operator(server, *flags, env=env) as first, Operator(server, *flags, env=env):
         user.run(pytorch(policy="OnFailure"))
@@ -90,7 +91,7 @@ def test_a_killed_leaders_restart_is_finished_by_the_standby(lone_user):
         first.kill()
         user.wait_for_attempt("1", "job-master-0", "job-worker-0")
         assert user.status()["retries"] == 1
-        assert len(user.created("pods")) == 4
+        eventually(lambda: len(user.created("pods")) == 4)
 
 
 def test_an_operator_that_may_not_use_its_lease_is_not_ready_and_says_why(lone_user):

@@ -46,6 +46,7 @@ def test_timers_outlive_a_crash_and_settled_jobs_cost_nothing(user, operator):
     eventually(lambda: user.server.find(user.path("ended")) is None)
     assert [r for r in user.requests()[seen:] if "steady" in str(r["objectRef"])] == []
     eventually(lambda: user.events("PyTorchJobFailed"))
+    eventually(lambda: user.kubelet.pod("late-master-0")["spec"]["activeDeadlineSeconds"])
     counts = {
         name: operator.metric(f"training_operator_jobs_{name}_total", job_namespace=user.namespace)
         for name in ("created", "successful", "failed")

@@ -52,7 +52,10 @@ def test_pod_security_is_named_and_the_deadline_still_fires(user):
 
 
 def test_a_quota_that_admits_half_a_job_gets_it_back_and_serves_the_oldest_first(user):
+    set_quota(user, "0")  # only a full quota shows that admission has heard of it
+    eventually(lambda: refuses_pods(user))
     set_quota(user, "1")
+    eventually(lambda: not refuses_pods(user))
     for name in ("first", "second"):
         user.apply(pytorch(name))
         user.wait_for_finding("team", name)
@@ -180,7 +183,7 @@ def test_a_webhook_that_hangs_holds_up_no_timer_and_no_other_job(user):
         try:
             user.apply(pytorch("stuck", workers=100, activeDeadlineSeconds=1), pytorch(workers=0))
             user.wait_for("Failed", "stuck")
-            assert user.names("pods") == [MASTER]
+            eventually(lambda: user.names("pods") == [MASTER], 15)  # the webhook has 30 s
         finally:
             released.set()
 

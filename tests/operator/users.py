@@ -33,9 +33,9 @@ def variables(pod):
 
 
 class User:
-    def __init__(self, server):
+    def __init__(self, server, labels=None):
         self.server = server
-        self.namespace = server.create_namespace()
+        self.namespace = server.create_namespace(labels=labels)
         self.core = f"/api/v1/namespaces/{self.namespace}"
         self.kubelet = Kubelet(server, self.namespace)
 
