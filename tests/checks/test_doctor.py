@@ -12,7 +12,7 @@ from drawbar.install import objects
 from drawbar.install.choices import Install
 from tests.checks.people import CRDS, RBAC, Person, apply_crd, apply_crds, is_served, said
 from tests.support import kubeflow
-from tests.support.apiserver import free_ports
+from tests.support.apiserver import RequestFailed, free_ports
 from tests.support.operator import Operator
 from tests.support.waiting import eventually
 
@@ -58,7 +58,20 @@ def add_webhook(server, undo, client_config):
         "admissionReviewVersions": ["v1"],
     }
     server.create(HOOKS, {"metadata": {"name": WEBHOOK}, "webhooks": [hook]})
+    undo(eventually, lambda: not calls_a_webhook(server))  # or the next test would meet it
     undo(server.delete, f"{HOOKS}/{WEBHOOK}")
+    eventually(lambda: calls_a_webhook(server))
+
+
+def calls_a_webhook(server):
+    path = "/apis/kubeflow.org/v1/namespaces/default/pytorchjobs?dryRun=All"
+    try:
+        server.create(path, trial_job(FRAMEWORKS["PyTorchJob"].kind))
+    except RequestFailed as error:
+        if "failed calling webhook" not in error.text:
+            raise
+        return True
+    return False
 
 
 def test_a_bare_cluster_lacks_crds_and_an_operator(server):
@@ -78,6 +91,7 @@ def test_a_sound_install_passes_until_it_loses_a_right_or_its_pod(admin, undo):
     rules = [rule for rule in admin.server.get(role)["rules"] if rule["resources"] != ["pods/log"]]
     admin.server.patch(role, {"rules": rules})
     admin.server.patch(f"{deployment}/status", {"status": {"readyReplicas": 0}})
+    eventually(lambda: "may not get pods/log" in str(admin.results("doctor")))
     results = admin.results("doctor")
     lack = f"ServiceAccount {admin.namespace}/drawbar may not get pods/log"
     assert said(results, "operator-rights") == [("error", lack)]

@@ -282,7 +282,8 @@ def test_follow_fails_when_the_job_is_deleted(team, drawbar):
 def test_it_says_when_no_operator_picks_the_job_up(team, drawbar, monkeypatch):
     monkeypatch.setattr(progress, "OPERATOR_SECONDS", 0)
     team.apply(pytorch(policy={"managedBy": "kueue.x-k8s.io/multikueue"}))
-    assert "No operator has picked" in drawbar("wait", "job", "--timeout=2s", status=124).stderr
+    wait = ("wait", "job", "--timeout=2s")  # which may run out before the first view of the job
+    eventually(lambda: "No operator has picked" in drawbar(*wait, status=124).stderr)
 
 
 @pytest.mark.parametrize("command", [SUBMIT, ["list"], ["list", "-w"], ["logs", "-f", "job"]])

@@ -102,8 +102,8 @@ def team(server, tmp_path):
     return Team(server, tmp_path)
 
 
-def log(*lines, minutes_ago=0):
-    stamp = f"{NOW - timedelta(minutes=minutes_ago):%Y-%m-%dT%H:%M:%S.%f}123Z"
+def log(*lines, at=NOW):
+    stamp = f"{at:%Y-%m-%dT%H:%M:%S.%f}123Z"
     return 200, "".join(f"{stamp} {line}\n" for line in lines)
 
 
@@ -212,8 +212,8 @@ def test_one_traceback_is_found_among_many_ranks(team):
 @on_a_server
 def test_silence_is_reported_only_if_every_rank_was_heard(team):
     team.run(pytorch())
-    answers = {}
-    with team.kubelet.serving_logs(lambda pod: answers.get(pod) or log("step 9", minutes_ago=30)):
+    answers, last = {}, datetime.now(UTC) - timedelta(minutes=30)  # NOW may be long past
+    with team.kubelet.serving_logs(lambda pod: answers.get(pod) or log("step 9", at=last)):
         assert "No replica has printed anything for 3" in team.why("job").stdout
         answers["job-worker-1"] = 200, "unable to retrieve container logs"
         told = team.why("job").stdout

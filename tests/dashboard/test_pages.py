@@ -1,6 +1,7 @@
 """The pages in Chromium, over a real API server and operator."""
 
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -73,6 +74,7 @@ def test_a_job_is_shown_through_a_restart_to_its_deletion(page, dashboard, user)
 
     with user.kubelet.serving_logs(log):
         user.run(pytorch(policy="OnFailure"))
+        running = time.time()
         page.goto(dashboard.url(job_path(user)))
         lines = page.locator("#log span")
         expect(lines).to_have_count(2)
@@ -80,6 +82,7 @@ def test_a_job_is_shown_through_a_restart_to_its_deletion(page, dashboard, user)
         page.get_by_role("button", name="worker-0").click()
         expect(lines).to_have_text([f"job-worker-0 says {MARKUP}"])
 
+        eventually(lambda: int(time.time()) > running)  # an exit's time is rounded down to a second
         user.kubelet.exit("job-worker-0", 1, output=f"KeyError: {MARKUP}")
         expect(page.locator(".report")).to_contain_text(f"exited with code 1: KeyError: {MARKUP}")
         user.wait_for("Restarting")
@@ -95,7 +98,10 @@ def test_a_job_is_shown_through_a_restart_to_its_deletion(page, dashboard, user)
         user.server.delete(user.path())
         expect(page.get_by_role("alert")).to_contain_text("This job was deleted.")
         expect(page.locator(".failures")).to_contain_text("Attempt 0")
-        page.reload()
+        # A page that is opened anew asks the list, which has a watch of its own.
+        page.goto(dashboard.url(f"/?namespace={user.namespace}"))
+        expect(page.locator("#jobs .empty")).to_be_visible()
+        page.goto(dashboard.url(job_path(user)))
         expect(page.locator("main")).to_contain_text("No job named job in namespace")
 
 
@@ -104,6 +110,9 @@ def test_a_missing_permission_is_named(page, user, tmp_path):
     user.kubectl("create", "role", "reader", "--verb=get,list,watch", "--resource=pytorchjobs")
     account = f"--serviceaccount={user.namespace}:default"
     user.kubectl("create", "rolebinding", "reader", "--role=reader", account)
+    may_list = ("auth", "can-i", "list", "pytorchjobs.kubeflow.org")
+    reader = f"--as=system:serviceaccount:{user.namespace}:default"
+    eventually(lambda: user.kubectl(*may_list, reader))
     token = {"token": user.server.token_for(user.namespace)}
     config = user.server.write_kubeconfig(tmp_path / "config", user=token, namespace=user.namespace)
     with Dashboard(config) as dashboard:

@@ -52,6 +52,8 @@ def test_a_namespaced_install_runs_a_job_with_only_its_role(server, tmp_path):
     user.kubectl("label", "namespace", home, "istio-injection=enabled")
     install = printed("--no-crds", "--namespaced", "-n", home, "--kind=PyTorchJob")
     user.apply(install)
+    work = ["list pods", "create pods", "get namespaces", "list pytorchjobs.kubeflow.org", LEAD]
+    eventually(lambda: allowed(server, account, home, work) == work)
     token = {"token": server.token_for(home, "drawbar")}
     kubeconfig = server.write_kubeconfig(tmp_path / "kubeconfig", user=token)
     _, *flags = pod_spec(by_name(install))["containers"][0]["args"]
@@ -74,7 +76,6 @@ def test_a_namespaced_install_runs_a_job_with_only_its_role(server, tmp_path):
     assert {"list", "create", "patch", "delete"} <= {event["verb"] for event in asked}
     assert [e["requestURI"] for e in asked if e["responseStatus"]["code"] == 403] == []
 
-    work = ["list pods", "create pods", "get namespaces", "list pytorchjobs.kubeflow.org", LEAD]
     assert allowed(server, account, home, [*work, *NEVER]) == work
     assert allowed(server, account, other, work) == []
     assert allowed(server, account, "", work) == []
@@ -93,8 +94,8 @@ def test_a_cluster_wide_install_from_applying_it_twice_to_deleting_it(server):
 
     account = "system:serviceaccount:drawbar-system:drawbar"
     work = ["create pods", "watch namespaces", "get pods/log", "list events"]
+    eventually(lambda: allowed(server, account, "drawbar-system", [*work, LEAD]) == [*work, LEAD])
     assert allowed(server, account, "", [*work, *NEVER, LEAD]) == work
-    assert allowed(server, account, "drawbar-system", [LEAD]) == [LEAD]
 
     jobs = "pytorchjobs.kubeflow.org"
     read, write = [f"list {jobs}", f"get {jobs}/status"], [f"create {jobs}", f"patch {jobs}/scale"]

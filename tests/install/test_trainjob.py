@@ -31,6 +31,7 @@ def fresh():
         server.kubectl("apply", "-f", "-", input=printed("--kind=TrainJob"))
         for each in FRAMEWORKS["TrainJob"].definitions():
             eventually(lambda: server.find(f"/apis/{API}/{each['spec']['names']['plural']}"))  # noqa: B023
+        eventually(lambda: allowed(server, ACCOUNT, "", ["list pods"]))
         yield server
 
 
@@ -114,7 +115,7 @@ def test_a_key_pair_is_made_once_and_shown_nowhere(user, operator):
     assert private.split()[4].decode() not in told and secret["data"]["ssh-privatekey"] not in told
 
 
-def test_a_claim_is_made_and_anothers_is_not_taken_unless_it_is_to_be_retained(user):
+def test_a_claim_is_made_and_anothers_is_not_taken_unless_it_is_to_be_retained(user, operator):
     kept = initialized(name="kept")
     (policy,) = kept["spec"]["template"]["spec"]["volumeClaimPolicies"]
     policy["retentionPolicy"] = {"whenDeleted": "Retain"}
@@ -123,8 +124,14 @@ def test_a_claim_is_made_and_anothers_is_not_taken_unless_it_is_to_be_retained(u
     (claim,) = user.server.get(f"{user.core}/persistentvolumeclaims")["items"]
     assert "ownerReferences" not in claim["metadata"]
 
+    def deletions_seen():
+        ours = (r for r in operator.records() if r.get("namespace") == user.namespace)
+        return sum("the job is deleted" in record.values() for record in ours)
+
     def again(uses):
+        before = deletions_seen()
         user.kubectl("delete", "trainjob/job")
+        eventually(lambda: deletions_seen() > before)  # until then it would make them anew
         user.kubectl("delete", "pods,services", "--all")  # no garbage collector runs here
         user.apply(trainjob(uses=uses))
 
@@ -157,6 +164,9 @@ def test_a_namespaced_install_ships_runtimes_of_its_own(fresh, operator, tmp_pat
     token = {"token": fresh.token_for(home, "drawbar")}
     kubeconfig = fresh.write_kubeconfig(tmp_path / "kubeconfig", user=token)
     fresh.kubectl("delete", "clusterrolebinding", "drawbar-trainjob-runtimes")
+    account = f"system:serviceaccount:{home}:drawbar"
+    asked = ["list pods", "list clustertrainingruntimes.trainer.kubeflow.org"]
+    eventually(lambda: allowed(fresh, account, home, asked) == ["list pods"])
     flags = ["--enable-scheme=TrainJob", f"--namespace={home}"]
     with Operator(fresh, *flags, kubeconfig=kubeconfig) as own:
         eventually(lambda: runtimes(fresh, f"namespaces/{home}/trainingruntimes") == SHIPPED)
@@ -164,6 +174,8 @@ def test_a_namespaced_install_ships_runtimes_of_its_own(fresh, operator, tmp_pat
         user.apply(trainjob(name="other", uses=SHIPPED[1]))
         user.kubelet.pod("other-node-0-0")
         wait_for(user, "reason", "RuntimeMissing")
+        # The first status may be from before the operator's watch saw the runtime that it made.
+        eventually(lambda: "write runtimeRef.kind" in status(user)["findings"][0]["message"])
         assert own.metric("drawbar_watch_failing") == 0
     message = status(user)["findings"][0]["message"]
     assert "may not read" in message and "write runtimeRef.kind: TrainingRuntime" in message
@@ -173,7 +185,14 @@ def test_a_namespaced_install_ships_runtimes_of_its_own(fresh, operator, tmp_pat
 def test_another_controllers_jobs_are_left_alone(fresh, operator, sign):
     operator.kill()
     user = User(fresh)
-    fresh.patch(CRD, {"spec": {"names": {"categories": None if sign == "CRD" else ["drawbar"]}}})
+    categories = None if sign == "CRD" else ["drawbar"]
+    fresh.patch(CRD, {"spec": {"names": {"categories": categories}}})
+
+    def discovered():
+        (jobs,) = (r for r in fresh.get(f"/apis/{API}")["resources"] if r["name"] == "trainjobs")
+        return jobs.get("categories") == categories
+
+    eventually(discovered)
     if sign == "ConfigMap":
         fresh.kubectl("create", "namespace", "kubeflow-system")
         fresh.kubectl("-n", "kubeflow-system", "create", "configmap", "kubeflow-trainer-public")

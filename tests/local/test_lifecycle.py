@@ -17,8 +17,9 @@ def test_replicas_get_their_ranks_and_the_job_succeeds(project):
 
 
 def test_failure_names_the_first_replica_its_code_and_its_last_lines(project):
-    follower = "until [ -e failed ]; do sleep 0.02; done; sleep 1; echo reset; exit 1"
-    culprit = f"[ $RANK = 2 ] || {FOREVER}; seq 40; echo the cause; touch failed; exit 3"
+    is_gone = "[ -s pid ] && ! kill -0 $(cat pid) 2>/dev/null"
+    follower = f"until {is_gone}; do sleep 0.02; done; sleep 1; echo reset; exit 1"
+    culprit = f"[ $RANK = 2 ] || {FOREVER}; seq 40; echo the cause; echo $$$$ > pid; exit 3"
     result = project.run(job(follower, role(culprit, replicas=2)), status=1)
     assert result.stdout.endswith("demo-worker-1 exited with code 3\n")
     assert "  40\n  the cause\n" in result.stdout.partition("Last lines of demo-worker-1:")[2]
@@ -70,8 +71,9 @@ def test_init_containers_and_sidecars_run_in_order_and_sidecars_are_stopped(proj
         container(sidecar, name="side", restartPolicy="Always"),
         container("until [ -e up ]; do sleep 0.02; done; echo 2 >> order", name="second"),
     ]
-    other = container("echo beside", name="other")
-    result = project.run(job(role("cat order", initContainers=inits, others=[other])))
+    other = container("echo beside; touch spoke", name="other")
+    trainer = "cat order; until [ -e spoke ]; do sleep 0.02; done"  # its end stops the others
+    result = project.run(job(role(trainer, initContainers=inits, others=[other])))
     assert said(result.stdout, "master-0") == ["1", "2"]
     assert said(result.stdout, "master-0/other") == ["beside"]
     assert said(result.stdout, "master-0/side")[-1] == "bye"
@@ -126,11 +128,11 @@ def test_deadlines_fire_on_a_quiet_job(project, manifest):
 @pytest.mark.slow
 def test_stall_timeout_restarts_a_silent_attempt_and_spares_a_talking_one(project):
     script = (
-        f"[ $DRAWBAR_ATTEMPT = 1 ] || {FOREVER}; for n in $(seq 30); do echo $n; sleep 0.1; done"
+        f"[ $DRAWBAR_ATTEMPT = 1 ] || {FOREVER}; for n in $(seq 75); do echo $n; sleep 0.1; done"
     )
     replica = role(script, restart="OnFailure")
-    result = project.run(job(replica, replica, annotations={"drawbar/stall-timeout": "2s"}))
-    assert said(result.stdout, "master-0")[-1] == "30"
+    result = project.run(job(replica, replica, annotations={"drawbar/stall-timeout": "5s"}))
+    assert said(result.stdout, "master-0")[-1] == "75"
     assert "Stall" in result.stdout
     assert "1 restart" in result.stdout.splitlines()[-1]
 
