@@ -119,8 +119,9 @@ def wait(
         if result == TIMED_OUT:
             terminal.note(f"{job.name} is not {goal} after {timeout}.")
         width = shutil.get_terminal_size((100, 24)).columns
-        report = build_report(job, (), time.time())
-        if not status.state:  # its Events may know why
+        if status.state:
+            report = build_report(job, (), time.time())
+        else:  # its Events may know why
             report = await inspect_job(connection, job)
         text = ReportText(report, width=width, colour=has_colour(1))
         terminal.write(text.verdict() + (text.cause() if result else ""))

@@ -16,7 +16,7 @@ from drawbar.findings.staleness import stale_status
 from drawbar.jobs import labels as keys
 from drawbar.jobs.model import Job
 from drawbar.jobs.observed import PodEvent
-from drawbar.jobs.pods import NEVER_SEEN, ContainerStatus, Pod
+from drawbar.jobs.pods import ContainerStatus, Pod
 from drawbar.jobs.settings import format_duration
 from drawbar.jobs.status import (
     CREATED,
@@ -167,9 +167,7 @@ def _verdict(job: Job, findings: tuple[Finding, ...]) -> str:
 def _row(job: Job, pod: Pod, output: LastOutput | None, event: PodEvent | None) -> ReplicaRow:
     role = next((r for r in job.roles if r.name.lower() == pod.metadata.labels.role), None)
     trainer = pod.container(role.container) if role else None
-    ended = trainer.last_exit if trainer and not trainer.state.running else None
-    if ended and ended.reason == NEVER_SEEN:
-        ended = None
+    ended = trainer.real_exit if trainer and not trainer.state.running else None
     text = output.text if output else ended.message if ended else ""
     return ReplicaRow(
         pod=pod.name,

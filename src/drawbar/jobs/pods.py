@@ -101,6 +101,12 @@ class ContainerStatus(_View, frozen=True):
         return self.state.terminated or self.last_state.terminated
 
     @property
+    def real_exit(self) -> Terminated | None:
+        """The last exit, unless the kubelet made it up."""
+        ended = self.last_exit
+        return ended if ended and ended.reason != NEVER_SEEN else None
+
+    @property
     def has_log(self) -> bool:
         exits = (self.state.terminated, self.last_state.terminated)
         return bool(self.state.running) or any(e and e.reason != NEVER_SEEN for e in exits)

@@ -84,7 +84,7 @@ def latest_exit(pod: Pod, container: str, now: float) -> Failure:
     steps = (s for s in pod.init_steps if s.last_exit and s.last_exit.exit_code)
     # Init containers run again after a reboot, and so can fail later than the trainer.
     culprit = max(
-        (trainer, *steps) if _real_exit(trainer) else steps,
+        (trainer, *steps) if trainer.real_exit else steps,
         key=lambda c: seconds_of(c.last_exit.finished_at if c.last_exit else None),
         default=trainer,
     )
@@ -108,11 +108,6 @@ def _trainer(pod: Pod, name: str) -> ContainerStatus:
     return pod.container(name) or pod.container(next(others, name)) or ContainerStatus(name)
 
 
-def _real_exit(container: ContainerStatus) -> Terminated | None:
-    ended = container.last_exit
-    return ended if ended and ended.reason != NEVER_SEEN else None
-
-
 def _has_failed(container: ContainerStatus) -> bool:
     return bool(container.state.terminated and container.state.terminated.exit_code)
 
@@ -120,7 +115,7 @@ def _has_failed(container: ContainerStatus) -> bool:
 def _started_time(trainer: ContainerStatus, now: float) -> float | None:
     if trainer.state.running:
         return seconds_of(trainer.state.running.started_at, now)
-    ended = _real_exit(trainer)
+    ended = trainer.real_exit
     return seconds_of(ended.started_at, now) if ended and ended.reason != "StartError" else None
 
 
@@ -171,7 +166,7 @@ def _interrupted(failure: Failure, interruption: _Interruption) -> Failure:
 def _record(
     pod: Pod, container: ContainerStatus, reason: Reason, time: float, message: str = ""
 ) -> Failure:
-    ended = None if container.state.running and pod.is_terminating else _real_exit(container)
+    ended = None if container.state.running and pod.is_terminating else container.real_exit
     return Failure(
         time=moment(time),
         reason=reason.name,
