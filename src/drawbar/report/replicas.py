@@ -4,7 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from drawbar.lifecycle.state.replica_state import trainer_of, was_stopped
+from drawbar.lifecycle.state.interruptions import was_stopped
+from drawbar.lifecycle.state.replica_state import trainer_of
 from drawbar.model import labels as keys
 from drawbar.model.job import Job, Role
 from drawbar.model.observed import PodEvent

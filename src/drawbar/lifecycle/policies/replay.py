@@ -31,7 +31,7 @@ def handle_endings(
         or (edit_time is not None and edit_time <= deadline)
     ):
         deadline = None  # it has not passed, or the edit came first
-    left = _replay(snapshot, plan, deadline, edit_time)
+    left = _Replay(snapshot, plan, deadline, edit_time).run()
     if plan.is_success_decided:
         success.finish(snapshot, plan, left)
         return []
@@ -44,62 +44,88 @@ def handle_endings(
     return left
 
 
-def _replay(
-    snapshot: Snapshot, plan: PlanBuilder, deadline: float | None, edit_time: float | None
-) -> list[NewFailure]:
-    """Returns the failures that are left: those after the success, or those that must wait.
+class _Replay:
+    """One walk through the new successes and failures.
 
     Nothing counts from a `deadline` that has passed. Failures from `edit_time`, when the spec
     changed, are left for what the edit brings about.
     """
-    _record_starts(snapshot, plan)
-    reports: list[_Success | NewFailure] = [*_new_successes(plan)]
-    reports += collect_new_failures(snapshot, plan)
-    reports.sort(key=lambda each: each.order)
-    attempt, replaced = plan.attempt, dict(plan.record.replaced)
-    handled: list[NewFailure] = []
-    left: list[NewFailure] = []
-    may_have_succeeded, is_blocked = True, False
-    may_hear_more = bool(reports) and not _have_all_ended(snapshot, plan)
 
-    for each in reports:
-        replica = each.replica
-        if isinstance(each, NewFailure) and may_have_succeeded:
-            may_have_succeeded = False
+    def __init__(
+        self, snapshot: Snapshot, plan: PlanBuilder, deadline: float | None, edit_time: float | None
+    ) -> None:
+        self._snapshot, self._plan = snapshot, plan
+        self._deadline = math.inf if deadline is None else deadline
+        self._edit_time = math.inf if edit_time is None else edit_time
+        self._attempt, self._replaced = plan.attempt, dict(plan.record.replaced)
+        self._handled: list[NewFailure] = []
+        self._left: list[NewFailure] = []
+        self._may_have_succeeded = True
+        self._may_hear_more = False
+        self._is_blocked = False  # by a failure that waits, so that all after it wait too
+
+    def run(self) -> list[NewFailure]:
+        """Returns the failures that are left: those after the success, or those that must wait."""
+        snapshot, plan = self._snapshot, self._plan
+        _record_starts(snapshot, plan)
+        reports: list[_Success | NewFailure] = [*_new_successes(plan)]
+        reports += collect_new_failures(snapshot, plan)
+        self._may_hear_more = bool(reports) and not _have_all_ended(snapshot, plan)
+        for each in sorted(reports, key=lambda each: each.order):
+            if plan.status.is_finished or plan.attempt != self._attempt:
+                break
+            if isinstance(each, _Success):
+                self._take_success(each)
+            else:
+                self._take_failure(each)
+        if plan.attempt != self._attempt:
+            return []
+        if not plan.status.is_finished:
             success.decide(snapshot, plan)
-        is_replaced = plan.record.replaced.get(replica) != replaced.get(replica)
-        if plan.status.is_finished or plan.attempt != attempt:
-            break
-        if is_replaced or plan.record.is_over(replica):
-            continue
-        if isinstance(each, _Success):
-            is_in_time = each.order.time < (deadline or math.inf) and not is_blocked
-            if is_in_time or plan.is_success_decided:
-                plan.record.succeeded.add(replica)
-                may_have_succeeded = True
-        elif plan.is_success_decided or is_blocked:
-            left.append(each)
-        elif each.reported.time >= (deadline or math.inf):
-            continue
-        elif edit_time is not None and each.reported.time >= edit_time:
-            is_blocked = True
-        elif deadline is None and may_hear_more and _wait_for_cause(snapshot, plan, each):
-            is_blocked = True
-            left.append(each)
-        else:
-            handled += [] if restarts.is_harmless(plan, each) else [each]
-            restarts.handle_failure(snapshot, plan, each)
-            # An elastic job that has just lost its last running replica may be done.
-            may_have_succeeded = replica in plan.record.lost
-            may_hear_more |= plan.state_of(replica) is None  # from its next pod
+        if not (plan.status.is_finished or plan.is_success_decided):
+            restarts.mark_if_below_minimum(snapshot, plan, self._handled)
+        return self._left
 
-    if plan.attempt != attempt:
-        return []
-    if not plan.status.is_finished:
-        success.decide(snapshot, plan)
-    if not (plan.status.is_finished or plan.is_success_decided):
-        restarts.mark_if_below_minimum(snapshot, plan, handled)
-    return left
+    def _is_settled(self, replica: Replica) -> bool:
+        """Whether an earlier report has dealt with the replica's pod."""
+        record = self._plan.record
+        was_replaced = record.replaced.get(replica) != self._replaced.get(replica)
+        return was_replaced or record.is_over(replica)
+
+    def _take_success(self, new: _Success) -> None:
+        is_in_time = new.order.time < self._deadline and not self._is_blocked
+        if not self._is_settled(new.replica) and (is_in_time or self._plan.is_success_decided):
+            self._plan.record.succeeded.add(new.replica)
+            self._may_have_succeeded = True
+
+    def _take_failure(self, new: NewFailure) -> None:
+        snapshot, plan = self._snapshot, self._plan
+        if self._may_have_succeeded:
+            self._may_have_succeeded = False
+            success.decide(snapshot, plan)
+        if self._is_settled(new.replica):
+            return
+        may_wait = self._may_hear_more and self._deadline == math.inf
+        if plan.is_success_decided or self._is_blocked:
+            self._left.append(new)
+        elif new.reported.time >= self._deadline:
+            return
+        elif new.reported.time >= self._edit_time:
+            self._is_blocked = True
+        elif may_wait and _wait_for_cause(snapshot, plan, new):
+            self._is_blocked = True
+            self._left.append(new)
+        else:
+            self._handle(new)
+
+    def _handle(self, new: NewFailure) -> None:
+        plan = self._plan
+        if not restarts.is_harmless(plan, new):
+            self._handled.append(new)
+        restarts.handle_failure(self._snapshot, plan, new)
+        # An elastic job that has just lost its last running replica may be done.
+        self._may_have_succeeded = new.replica in plan.record.lost
+        self._may_hear_more |= plan.state_of(new.replica) is None  # from its next pod
 
 
 def _new_successes(plan: PlanView) -> list[_Success]:

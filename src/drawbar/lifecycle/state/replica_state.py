@@ -5,41 +5,23 @@ Every time here is on the API server's clock.
 """
 
 import math
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from drawbar.common.text import head, printable, tail
-from drawbar.findings.catalogue import Reason
-from drawbar.findings.failures import exit_reason
-from drawbar.lifecycle.state.clocks import ROUNDING_SECONDS, report_time, server_time
+from drawbar.lifecycle.state.clocks import report_time, server_time
+from drawbar.lifecycle.state.exits import Exit, failure_of_exit, latest_exit
+from drawbar.lifecycle.state.interruptions import (
+    failure_of_interruption,
+    interruption_of,
+    may_have_caused,
+    node_loss,
+)
 from drawbar.model.labels import GATE_CONTAINER
 from drawbar.model.pod import MESH_PROXIES, NEVER_SEEN, ContainerStatus, Pod, Terminated
 from drawbar.model.pod_history import PodVersion
-from drawbar.model.status import MAX_MESSAGE_BYTES, MAX_OUTPUT_BYTES, Failure, moment, seconds_of
-
-_TARGETS = {
-    "PreemptionByScheduler": Reason.Preempted,
-    "PreemptionByKubeScheduler": Reason.Preempted,
-    "DeletionByTaintManager": Reason.NodeLost,
-    "DeletionByPodGC": Reason.NodeLost,
-}
-_ENDINGS = {
-    "Evicted": Reason.Evicted,
-    "Preempting": Reason.Preempted,
-    "NodeLost": Reason.NodeLost,
-    "NodeShutdown": Reason.NodeLost,
-    "Shutdown": Reason.NodeLost,
-    "Terminated": Reason.NodeLost,
-    "DeadlineExceeded": Reason.DeadlineExceeded,
-}
-_OWN_FAULTS = (Reason.StorageLimitExceeded, Reason.DeadlineExceeded)
-_OWN_STORAGE = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
-# Once a deleted pod has stopped, its kubelet deletes it again, which moves the time of deletion.
-_LAST_DELETE_SECONDS = 10
-_LOST_BY_NODE = (("Unknown", 255), (NEVER_SEEN, 137))  # after a reboot; after the disk was wiped
+from drawbar.model.status import Failure, seconds_of
 
 
 class Order(NamedTuple):
@@ -82,17 +64,6 @@ class ReplicaState(Struct, frozen=True, gc=False):
     @property
     def success_time(self) -> float | None:
         return self.ended.time if self.ended and not self.failure else None
-
-
-class _Interruption(NamedTuple):
-    reason: Reason
-    message: str
-    began: float | None = None  # None if it is reported only with the exits that it caused
-
-
-class _Exit(NamedTuple):
-    container: ContainerStatus
-    state: Terminated | None
 
 
 class _Ending(NamedTuple):
@@ -139,26 +110,17 @@ def judge(
 def late_disruption(version: PodVersion, container: str, now: float) -> Failure | None:
     """A disruption that Kubernetes reports only some time after it has stopped the program."""
     pod = version.pod
-    if lost := _node_loss(pod):
+    if lost := node_loss(pod):
         return lost
     trainer = trainer_of(pod, container)
-    interruption = _interruption(pod, trainer.state.terminated)
+    interruption = interruption_of(pod, trainer.state.terminated)
     if interruption and interruption.began is None:
-        found = _interrupted(pod, trainer, interruption, now)
+        found = failure_of_interruption(pod, trainer, interruption, now)
     elif trainer.last_exit:
-        found = _failure(version, _Exit(trainer, trainer.last_exit), now)
+        found = failure_of_exit(version, Exit(trainer, trainer.last_exit), now)
     else:
         return None
     return found if found.disruption else None
-
-
-def was_stopped(pod: Pod, ended: Terminated) -> bool:
-    """Whether this exit came after the pod's deletion began, for display.
-
-    Unlike `_may_have_caused` it allows no margin, since Drawbar deletes pods just after an exit.
-    """
-    asked = pod.metadata.deletion_request_time
-    return bool(asked and ended.finished_at and ended.finished_at.timestamp() >= asked)
 
 
 def _order(pod: Pod, time: float) -> Order:
@@ -206,30 +168,19 @@ def _ending(
     if policy == "Never" and pod.spec.init_containers and not trainer.real_exit:
         failed = next((step for step in pod.init_steps if _has_failed(step)), trainer)
         ended = failed.state.terminated
-    interruption = _interruption(pod, ended)
-    on_its_own = ended and not (interruption and _may_have_caused(interruption, version, ended))
+    interruption = interruption_of(pod, ended)
+    on_its_own = ended and not (interruption and may_have_caused(interruption, version, ended))
     if ended and on_its_own and ended.exit_code == 0 and not (policy == "Always" and is_server):
         return _Ending(report_time(version, ended.finished_at, now), None, ended)
     if interruption and not (on_its_own and policy == "Never"):
-        failure = _interrupted(pod, trainer, interruption, now)
+        failure = failure_of_interruption(pod, trainer, interruption, now)
         stopped = None if on_its_own else trainer.state.terminated
         return _Ending(failure.time.timestamp(), failure, stopped)
     if pod.has_ended or (ended and policy == "Never"):
-        last = _Exit(failed, ended) if ended else _latest_exit(pod, trainer, None)
-        failure = _failure(version, last, now)
+        last = Exit(failed, ended) if ended else latest_exit(pod, trainer, None)
+        failure = failure_of_exit(version, last, now)
         return _Ending(failure.time.timestamp(), failure, last.state)
     return None
-
-
-def _may_have_caused(interruption: _Interruption, version: PodVersion, ended: Terminated) -> bool:
-    """Whether the exit may be due to the interruption. A watch shows an earlier one first."""
-    if version.is_watched or interruption.began is None:
-        return True
-    metadata = version.pod.metadata
-    margin = ROUNDING_SECONDS if metadata.kubelet_write_time else 0
-    if interruption.reason is Reason.PodDeleted and not metadata.deletion_grace_period_seconds:
-        margin = _LAST_DELETE_SECONDS
-    return server_time(version.pod, ended.finished_at, math.inf) + margin >= interruption.began
 
 
 def _restartable(pod: Pod, trainer: ContainerStatus) -> list[ContainerStatus]:
@@ -262,95 +213,16 @@ def _crash(
         number -= 1
     if number <= known:
         return None
-    failure = _failure(version, _latest_exit(pod, trainer, final), now)
+    failure = failure_of_exit(version, latest_exit(pod, trainer, final), now)
     time = min(failure.time.timestamp(), ending.time if ending else math.inf)
     order = _order(pod, time)
     return Crash(number, failure, order._replace(version=order.version - 0.5 * bool(ending)))
 
 
-def _latest_exit(pod: Pod, trainer: ContainerStatus, left_out: Terminated | None) -> _Exit:
-    """The last exit of the trainer or of an init container, which runs again after a reboot."""
-
-    def last(container: ContainerStatus) -> _Exit:
-        states = (container.state.terminated, container.last_state.terminated)
-        return _Exit(container, next((s for s in states if s and s is not left_out), None))
-
-    own = last(trainer)
-    steps = [each for each in map(last, pod.init_steps) if each.state and each.state.exit_code]
-    return max(
-        [own, *steps] if own.state and own.state.reason != NEVER_SEEN else steps,
-        key=lambda each: seconds_of(each.state.finished_at if each.state else None),
-        default=own,
-    )
-
-
-def _failure(version: PodVersion, exit_: _Exit, now: float) -> Failure:
-    pod, (container, ended) = version.pod, exit_
-    if ended is None:
-        time = seconds_of(pod.metadata.status_write_time, now)
-        return _record(pod, exit_, Reason.ReplicaFailed, time, pod.status.message)
-    time = report_time(version, ended.finished_at, now)
-    if (ended.reason, ended.exit_code) in _LOST_BY_NODE:
-        message = "The node restarted, or lost the container."
-        return structs.replace(_record(pod, exit_, Reason.NodeLost, time, message), disruption=True)
-    is_init = container in pod.init_steps
-    reason = exit_reason(ended.reason, ended.exit_code, ended.message, is_init=is_init)
-    return _record(pod, exit_, reason, time)
-
-
-def _interruption(pod: Pod, ended: Terminated | None) -> _Interruption | None:
-    """Whatever ended the pod from outside. Drawbar's own deletions are never judged."""
-    status, asked = pod.status, pod.metadata.deletion_request_time
-    if not (asked or ended or pod.has_ended):
-        return None  # a DisruptionTarget alone may yet be called off
-    if status.reason == "Evicted" and _OWN_STORAGE.search(status.message):
-        return _Interruption(Reason.StorageLimitExceeded, status.message)
-    if target := pod.condition("DisruptionTarget"):
-        reason = _TARGETS.get(target.reason) or _ENDINGS.get(status.reason, Reason.Evicted)
-        # The kubelet adds its condition only after the containers have stopped.
-        began = None if target.reason == "TerminationByKubelet" else target.last_transition_time
-        return _Interruption(reason, target.message, began.timestamp() if began else None)
-    if status.phase == "Failed" and status.reason:
-        return _Interruption(_ENDINGS.get(status.reason, Reason.PodRejected), status.message)
-    return _Interruption(Reason.PodDeleted, "", asked) if asked else None
-
-
-def _interrupted(pod: Pod, trainer: ContainerStatus, cause: _Interruption, now: float) -> Failure:
-    reason, message, began = cause
-    ended = None if trainer.state.running and pod.is_terminating else trainer.last_exit
-    time = pod.metadata.deletion_request_time if began else None
-    written = pod.metadata.status_write_time or (ended.finished_at if ended else None)
-    failure = _record(pod, _Exit(trainer, ended), reason, time or seconds_of(written, now), message)
-    return structs.replace(failure, disruption=reason not in _OWN_FAULTS)
-
-
-def _node_loss(pod: Pod) -> Failure | None:
-    if not (lost := pod.node_lost_time):
-        return None
-    node = pod.spec.node_name
-    return Failure(lost, Reason.NodeLost.name, pod=pod.name, node=node, disruption=True)
-
-
 def _follow_node(pod: Pod, outages: list[Outage], now: float) -> None:
-    lost, is_open = _node_loss(pod), bool(outages) and outages[-1].end is NEVER
+    lost, is_open = node_loss(pod), bool(outages) and outages[-1].end is NEVER
     if lost and not is_open:
         outages.append(Outage(lost, _order(pod, lost.time.timestamp())))
     elif is_open and not lost:
         back = _order(pod, seconds_of(pod.metadata.status_write_time, now))
         outages[-1] = structs.replace(outages[-1], end=back)
-
-
-def _record(pod: Pod, exit_: _Exit, reason: Reason, time: float, message: str = "") -> Failure:
-    container, ended = exit_
-    ended = ended if ended and ended.reason != NEVER_SEEN else None
-    return Failure(
-        time=moment(time),
-        reason=reason.name,
-        pod=pod.name,
-        node=pod.spec.node_name,
-        container=container.name,
-        exit_code=ended.exit_code if ended else None,
-        message=head(message, MAX_MESSAGE_BYTES),
-        output=tail(printable(ended.message), MAX_OUTPUT_BYTES) if ended else "",
-        init_container=any(step.name == container.name for step in pod.init_steps),
-    )
