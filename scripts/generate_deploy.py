@@ -42,6 +42,9 @@ namespaced: false
 # Install and upgrade the CRDs. They stay on uninstall, and so do the jobs.
 crds: true
 
+# Run the monitor, which names a rank that hangs, in jobs that do not set drawbar/monitor.
+monitor: true
+
 # Flags for `drawbar operator`, such as ["--start-timeout=10m"].
 flags: []
 

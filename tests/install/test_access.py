@@ -15,7 +15,7 @@ LEAD = "update leases.coordination.k8s.io"
 NEVER = [
     "get secrets",
     "list secrets",
-    "list configmaps",
+    "update configmaps",
     "get nodes",
     "create pods/exec",
     "create serviceaccounts/token",

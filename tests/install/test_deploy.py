@@ -58,6 +58,7 @@ def template(packager, tmp_path):
             {"crds": False, "namespaced": True, "flags": ["--gang-scheduler-name=other"]},
             "--no-crds --namespaced -- --gang-scheduler-name=other",
         ),
+        ({"crds": False, "monitor": False}, "--no-crds -- --monitor=false"),
         ({"crds": False, "imagePullSecrets": [{"name": "a"}]}, "--no-crds --image-pull-secret=a"),
         (
             {"crds": False, "monitoring": {"enabled": True}, "flags": ["--leader-elect"]},

@@ -41,6 +41,13 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - pods/portforward
+  verbs:
+  - create
+  - get
+- apiGroups:
+  - ""
+  resources:
   - services
   verbs:
   - get
@@ -73,6 +80,11 @@ rules:
   - configmaps
   verbs:
   - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
 - apiGroups:
   - ""
   resources:
@@ -229,17 +241,6 @@ rules:
   - mpijobs/finalizers
   verbs:
   - update
-- apiGroups:
-  - ""
-  resources:
-  - configmaps
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - patch
-  - delete
 - apiGroups:
   - ""
   resources:

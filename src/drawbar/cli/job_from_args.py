@@ -6,13 +6,14 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from msgspec import structs
 
 from drawbar.apis.base import Uneditable
 from drawbar.apis.registry import read_job
-from drawbar.cli.errors import stop, stop_on
+from drawbar.cli.errors import read_flag, stop, stop_on
 from drawbar.cli.inputs import load_beside, load_one_job
 from drawbar.cli.options import JobFlags, ScriptFlags
 from drawbar.client.submit.script import Script, Volume, name_for, script_job, valid_name
@@ -24,6 +25,7 @@ from drawbar.manifests.pod_lint import pod_errors
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest
 from drawbar.model.kueue import QUEUE_LABEL
+from drawbar.model.settings import PREFIX, Settings, with_setting
 
 _NO_IMAGE = "IMAGE"  # a local run needs none
 _OBJECT_NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
@@ -130,6 +132,9 @@ def build(
         if not re.fullmatch(_OBJECT_NAME, queue):
             stop(f"--queue: got {queue!r}; give a name from `kubectl get localqueues`")
         manifest = merged(manifest, {"metadata": {"labels": {QUEUE_LABEL: queue}}})
+    if (limit := flags.hang_timeout) is not None:
+        read_flag("hang-timeout", partial(with_setting, Settings(), "hang-timeout"), limit)
+        manifest = merged(manifest, {"metadata": {"annotations": {f"{PREFIX}hang-timeout": limit}}})
     job, command = _read_valid(manifest, others), () if script else words
     with stop_on(Uneditable):
         manifest = with_overrides(manifest, job, variables=variables, image=image, command=command)

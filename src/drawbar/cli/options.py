@@ -76,6 +76,9 @@ Secrets = Annotated[
 Retries = Annotated[
     int | None, flag("N", "How often to retry a script that fails. Default: 0.", min=0)
 ]
+HangTimeout = Annotated[
+    str | None, flag("DURATION", "Fail an attempt whose ranks are stuck for this long: 10m.")
+]
 Code = Annotated[
     Path | None, flag("DIR", "The folder of code, which becomes the working directory.")
 ]
@@ -115,6 +118,7 @@ class JobFlags(ScriptFlags):
     name: str | None
     image: str | None
     queue: str | None
+    hang_timeout: str | None
     with_files: list[str] | None
 
     @classmethod

@@ -24,7 +24,7 @@ def _rule(group: str, resource: str, *verbs: str) -> Manifest:
 
 
 _WATCHED_CHILD_RULES = {
-    "ConfigMap": [_rule("", "configmaps", *_MANAGE)],
+    "ConfigMap": [],  # as for every kind
     "HorizontalPodAutoscaler": [_rule("autoscaling", "horizontalpodautoscalers", *_MANAGE)],
     # A job's Role lets one of its pods run commands in the others, and Kubernetes lets nobody
     # grant a right that they lack. `get` is the same right, asked for over a WebSocket.
@@ -45,10 +45,12 @@ def operator_rules(install: Install) -> list[Manifest]:
         _rule("", "pods/log", "get"),  # for the stall time-out
         # Likewise, for progress bars. Over a WebSocket it takes `get`, and on newer servers both.
         _rule("", "pods/attach", "create", "get"),
+        _rule("", "pods/portforward", "create", "get"),  # to hear from a job's monitor
         _rule("", "services", *_MANAGE),
         _rule("networking.k8s.io", "networkpolicies", *_MANAGE),
         _rule("", "events", "create", "list"),
-        _rule("", "configmaps", "get"),  # for which variables a job's `envFrom` sets
+        # The monitor travels in one, and others tell which variables a job's `envFrom` sets.
+        _rule("", "configmaps", *_MANAGE),
         _rule("", "resourcequotas", *_READ),
         _rule("", "limitranges", *_READ),  # their defaults count against quotas
         _rule(kueue.GROUP, "workloads", *_READ),  # for why a job waits in its queue

@@ -16,6 +16,7 @@ from drawbar.kube.errors import Gone, NotKubernetes, api_error
 from drawbar.kube.resources import PODS, Resource
 from drawbar.kube.retries import Retrier
 from drawbar.kube.transport import JSON, Receive, Request, Transport
+from drawbar.kube.tunnel import Tunnel
 
 T = TypeVar("T")
 Body = Mapping[str, Any]
@@ -24,6 +25,7 @@ _METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, appli
 _METADATA_LIST = _METADATA.replace("Metadata;", "MetadataList;")
 _LONGEST_LOG_LINE = 1 << 20  # progress bars can print for hours without a line feed
 _SHORTEST_WATCH_SECONDS = 0.5
+_CHANNELS = "v4.channel.k8s.io"
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,13 +194,21 @@ class Client(Transport):
         """What a container prints from now on, unfinished lines included. It gets no input."""
         query = {"container": container, "stdout": "true", "stderr": "true"}
         request = Request("get", "pods/attach", "GET", PODS.path(namespace, pod, "attach"), query)
-        async with self.websocket(request, "v4.channel.k8s.io") as receive:
+        async with self.websocket(request, _CHANNELS) as link:
 
             async def output(seconds: float) -> bytes:
-                message = await receive(seconds)  # its first byte is a file descriptor
+                message = await link.receive(seconds)  # its first byte is a file descriptor
                 return message[1:] if message[:1] in (b"\x01", b"\x02") else b""
 
             yield output
+
+    @contextlib.asynccontextmanager
+    async def port_forward(self, namespace: str, pod: str, port: int) -> AsyncIterator[Tunnel]:
+        """One TCP connection to a port on the pod's loopback."""
+        path = PODS.path(namespace, pod, "portforward")
+        request = Request("get", "pods/portforward", "GET", path, {"ports": port})
+        async with self.websocket(request, _CHANNELS) as link:
+            yield Tunnel(link)
 
     @contextlib.asynccontextmanager
     async def watch(

@@ -12,7 +12,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode, urlsplit
 
 import aiohttp
@@ -46,6 +46,13 @@ class Request:
     accept: str = JSON
     repeatable: bool = True
     check: Callable[[bytes], object] = lambda _: None  # of a whole body; raises NotKubernetes
+
+
+class WebSocket(NamedTuple):
+    """Binary messages. Once the other end has closed, both functions raise Unreachable."""
+
+    receive: Receive
+    send: Callable[[bytes], Awaitable[None]]
 
 
 class Transport:
@@ -117,8 +124,7 @@ class Transport:
             response.close()
 
     @contextlib.asynccontextmanager
-    async def websocket(self, request: Request, protocol: str) -> AsyncIterator[Receive]:
-        """The messages of a WebSocket, to which nothing is sent. Its end raises Unreachable."""
+    async def websocket(self, request: Request, protocol: str) -> AsyncIterator[WebSocket]:
         options = self._options(request, await self._keyring.login())
         code, started = 0, time.monotonic()
         try:
@@ -129,7 +135,8 @@ class Transport:
             code = 101
         except aiohttp.WSServerHandshakeError as error:
             code = error.status
-            raise errors.KubeError(f"{request.resource} was refused with status {code}") from error
+            kind = errors.Forbidden if code == 403 else errors.ApiError
+            raise kind(code, "", f"{request.resource} was refused with status {code}") from error
         except _NETWORK_ERRORS as error:
             raise self._unreachable(error) from error
         finally:
@@ -146,8 +153,14 @@ class Transport:
                 raise self._unreachable(ConnectionError())
             return bytes(message.data)
 
+        async def send(data: bytes) -> None:
+            try:
+                await link.send_bytes(data)
+            except _NETWORK_ERRORS as error:
+                raise self._unreachable(error) from error
+
         try:
-            yield receive
+            yield WebSocket(receive, send)
         finally:
             await link.close()
 

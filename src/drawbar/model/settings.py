@@ -20,6 +20,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     start_gate: bool = True
     start_timeout: float | None = None
     stall_timeout: float | None = None
+    monitor: bool = False
+    hang_timeout: float | None = None
     finish_grace: float = 60.0
     stop_at_end: bool = False
     lost_node_timeout: float | None = None
@@ -53,6 +55,8 @@ _READERS: Mapping[str, Callable[[str], Any]] = {
     "start-gate": _choice(true=True, false=False),
     "start-timeout": _timeout,
     "stall-timeout": _timeout,
+    "monitor": _choice(true=True, false=False),
+    "hang-timeout": _timeout,
     "finish-grace": parse_duration,
     "stop-at-end": _choice(true=True, false=False),
     "lost-node-timeout": _timeout,

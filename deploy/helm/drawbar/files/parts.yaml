@@ -124,6 +124,13 @@ clusterWide:
     - apiGroups:
       - ""
       resources:
+      - pods/portforward
+      verbs:
+      - create
+      - get
+    - apiGroups:
+      - ""
+      resources:
       - services
       verbs:
       - get
@@ -156,6 +163,11 @@ clusterWide:
       - configmaps
       verbs:
       - get
+      - list
+      - watch
+      - create
+      - patch
+      - delete
     - apiGroups:
       - ""
       resources:
@@ -778,17 +790,6 @@ clusterWide:
       - apiGroups:
         - ""
         resources:
-        - configmaps
-        verbs:
-        - get
-        - list
-        - watch
-        - create
-        - patch
-        - delete
-      - apiGroups:
-        - ""
-        resources:
         - serviceaccounts
         verbs:
         - get
@@ -1104,17 +1105,6 @@ clusterWide:
         - trainjobs/finalizers
         verbs:
         - update
-      - apiGroups:
-        - ""
-        resources:
-        - configmaps
-        verbs:
-        - get
-        - list
-        - watch
-        - create
-        - patch
-        - delete
       - apiGroups:
         - ""
         resources:
@@ -1443,6 +1433,13 @@ namespaced:
     - apiGroups:
       - ""
       resources:
+      - pods/portforward
+      verbs:
+      - create
+      - get
+    - apiGroups:
+      - ""
+      resources:
       - services
       verbs:
       - get
@@ -1475,6 +1472,11 @@ namespaced:
       - configmaps
       verbs:
       - get
+      - list
+      - watch
+      - create
+      - patch
+      - delete
     - apiGroups:
       - ""
       resources:
@@ -2086,17 +2088,6 @@ namespaced:
       - apiGroups:
         - ""
         resources:
-        - configmaps
-        verbs:
-        - get
-        - list
-        - watch
-        - create
-        - patch
-        - delete
-      - apiGroups:
-        - ""
-        resources:
         - serviceaccounts
         verbs:
         - get
@@ -2412,17 +2403,6 @@ namespaced:
         - trainjobs/finalizers
         verbs:
         - update
-      - apiGroups:
-        - ""
-        resources:
-        - configmaps
-        verbs:
-        - get
-        - list
-        - watch
-        - create
-        - patch
-        - delete
       - apiGroups:
         - ""
         resources:

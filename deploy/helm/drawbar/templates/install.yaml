@@ -20,6 +20,10 @@ that the two install the same objects. Read the result with `helm template`.
   {{- $choices = append $choices .name }}
   {{- $args = append $args (printf "--enable-scheme=%s" .name) }}
 {{- end }}
+{{- /* An upgrade that reuses an older release's values has no such key. */}}
+{{- if eq (toString .Values.monitor) "false" }}
+  {{- $args = append $args "--monitor=false" }}
+{{- end }}
 {{- $gang := "" }}
 {{- range .Values.flags }}
   {{- $flag := splitn "=" 2 . }}

@@ -75,6 +75,8 @@ def main(
     start_gate: Annotated[str | None, _default("start-gate", "true|false")] = None,
     start_timeout: Annotated[str | None, _default("start-timeout", "DURATION")] = None,
     stall_timeout: Annotated[str | None, _default("stall-timeout", "DURATION")] = None,
+    monitor: Annotated[str | None, _default("monitor", "true|false")] = None,
+    hang_timeout: Annotated[str | None, _default("hang-timeout", "DURATION")] = None,
     finish_grace: Annotated[str | None, _default("finish-grace", "DURATION")] = None,
     stop_at_end: Annotated[str | None, _default("stop-at-end", "true|false")] = None,
     lost_node_timeout: Annotated[str | None, _default("lost-node-timeout", "DURATION")] = None,

@@ -23,6 +23,7 @@ def main(
     volume: flags.Volumes = None,
     secret: flags.Secrets = None,
     retries: flags.Retries = None,
+    hang_timeout: flags.HangTimeout = None,
     name: flags.Name = None,
     dry_run: flags.DryRun = False,
     workers: Annotated[

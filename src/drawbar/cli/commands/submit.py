@@ -24,6 +24,7 @@ def main(
     volume: flags.Volumes = None,
     secret: flags.Secrets = None,
     retries: flags.Retries = None,
+    hang_timeout: flags.HangTimeout = None,
     processes: flags.Processes = None,
     cpus: flags.Cpus = None,
     memory: flags.Memory = None,

@@ -33,7 +33,7 @@ _UNLABELLED = ("PodGroup", "HorizontalPodAutoscaler", "Role")
 
 def child_resources(options: Options) -> list[Resource]:
     """Every kind of object that a job may own under these options."""
-    wanted = [resources.PODS, resources.SERVICES, resources.NETWORK_POLICIES]
+    wanted = [resources.PODS, resources.SERVICES, resources.NETWORK_POLICIES, resources.CONFIG_MAPS]
     for each in options.apis:
         wanted += [_FRAMEWORK_CHILDREN[kind] for kind in each.framework.watched_kinds]
     if scheduler := options.site.gang_scheduler:
