@@ -1,0 +1,29 @@
+"""Packs the monitor for a job's ConfigMap. This is the one module here that does not travel."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import io
+import zipfile
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+_PLAIN = ("start.sh", "supervisor.py")
+# The folder `hook` goes on the program's PYTHONPATH, so nothing in it may hide a user's module.
+_HOOK = {"sitecustomize.py": "hook/sitecustomize.py", "hook.py": "hook/_drawbar_hook.py"}
+
+
+@functools.lru_cache(maxsize=None)
+def files() -> dict[str, dict[str, str]]:
+    """The `data` and `binaryData` of the ConfigMap. They are the same on every call."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for path in sorted(_HERE.glob("*.py")):
+            if path.name not in (*_PLAIN, "bundle.py"):
+                entry = zipfile.ZipInfo(_HOOK.get(path.name, f"drawbar_monitor/{path.name}"))
+                archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+    return {
+        "data": {name: (_HERE / name).read_text() for name in _PLAIN},
+        "binaryData": {"monitor.zip": base64.b64encode(packed.getvalue()).decode()},
+    }

@@ -1,0 +1,67 @@
+# Sourced by the shell that a container starts with. "$@" is the user's command.
+# This either replaces the shell with the supervisor, or returns, and the shell runs the command.
+# It must work in dash, BusyBox and bash, also under `set -eu`.
+
+# Python changes how some signals are handled, and a shell may clear the mask at its first fork.
+drawbar_read_signals() {
+    while read -r drawbar_key drawbar_value; do
+        case $drawbar_key in
+            SigBlk:) drawbar_blocked=$drawbar_value ;;
+            SigIgn:) drawbar_ignored=$drawbar_value; return 0 ;;
+        esac
+    done < /proc/self/status
+}
+
+# Finds a Python that can run the supervisor. The trial run prints how the shell has changed the
+# environment, which can be read only while the shell is still there.
+drawbar_find_python() {
+    case ${1:-} in
+        */python* | */torchrun) drawbar_python=${1%/*}/python3 ;;
+        *) drawbar_python=/opt/conda/bin/python3 ;;
+    esac
+    for drawbar_python in python3 python "$drawbar_python" /usr/bin/python3; do
+        command -v "$drawbar_python" > /dev/null || continue
+        drawbar_changes=$(exec "$drawbar_python" -I -S "$drawbar_main" try $$ < /dev/null) || continue
+        case $drawbar_changes in changes:*) return 0 ;; esac
+    done
+    return 1
+}
+
+# Runs the command with no monitor. Some shells drop variables with names such as `a.b`.
+drawbar_run_plain() {
+    drawbar_names=' '
+    drawbar_count=$#
+    # One variable on each line, with \001 for a line break of its own.
+    drawbar_all=$({ tr '\000\n' '\n\001' < /proc/$$/environ; } 2> /dev/null) || return 0
+    case $1 in *=*) return 0 ;; esac
+    command -v "$1" > /dev/null && command -v env > /dev/null || return 0
+    set -f
+    IFS='
+'
+    for drawbar_entry in $drawbar_all; do
+        case ${drawbar_entry%%=*} in
+            '' | -*) ;;
+            [0-9]* | *[!A-Za-z0-9_]*)
+                drawbar_entry=$(printf %s. "$drawbar_entry" | tr '\001' '\n')
+                set -- "${drawbar_entry%.}" "$@" ;;
+            PWD | SHLVL) drawbar_names="$drawbar_names${drawbar_entry%%=*} " ;;
+        esac
+    done
+    case $drawbar_names in *' PWD '*) ;; *) unset PWD ;; esac
+    case $drawbar_names in *' SHLVL '*) ;; *) unset SHLVL ;; esac
+    [ $# = "$drawbar_count" ] || exec env "$@"
+}
+
+drawbar_main=$DRAWBAR_MONITOR_FOLDER/supervisor.py
+drawbar_blocked=0 drawbar_ignored=0
+if ! { drawbar_read_signals && drawbar_find_python "${1:-}"; } 2> /dev/null; then
+    [ $# = 0 ] || drawbar_run_plain "$@"
+elif [ $# != 0 ]; then
+    export DRAWBAR_MONITOR_START="$drawbar_blocked $drawbar_ignored $drawbar_changes"
+    exec "$drawbar_python" -I -S "$drawbar_main" run "$@"
+# Katib has made the command part of this shell's script. Its collector needs this shell to stay
+# the container's first process, with one child, so the monitor runs beside it.
+elif drawbar_socket=$("$drawbar_python" -I -S "$drawbar_main" beside $$ < /dev/null 2> /dev/null); then
+    export DRAWBAR_MONITOR_SOCKET="$drawbar_socket"
+    export PYTHONPATH="$DRAWBAR_MONITOR_FOLDER/monitor.zip/hook${PYTHONPATH:+:$PYTHONPATH}"
+fi
