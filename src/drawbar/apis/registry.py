@@ -9,7 +9,7 @@ from drawbar.apis.trainjob.api import TrainJobApi
 from drawbar.common.diagnostics import Diagnostic
 from drawbar.frameworks.base import Framework
 from drawbar.frameworks.jax import JAX
-from drawbar.frameworks.lint import last_variables, overridden_variables
+from drawbar.frameworks.lint import last_variables, overridden_variables, unset_in_init_containers
 from drawbar.frameworks.mpi.framework import MPI
 from drawbar.frameworks.mxnet import MXNet
 from drawbar.frameworks.paddle import Paddle
@@ -87,7 +87,9 @@ def lint_job(job: Job) -> Iterator[Diagnostic]:
     """Everything that `check` warns of in a valid job, apart from its pod templates."""
     api = api_of(job.kind)
     for role in job.roles:
-        yield from overridden_variables(role, last_variables(api.framework, job, role))
+        ours = last_variables(api.framework, job, role)
+        yield from overridden_variables(role, ours)
+        yield from unset_in_init_containers(role, ours)
     yield from api.framework.ignored_fields(job)
     yield from api.framework.lint(job)
     yield from api.differences(job)

@@ -8,7 +8,7 @@ from drawbar.apis.names import SUBDOMAIN
 from drawbar.apis.registry import api_of, framework_of, lint_job, read_job
 from drawbar.common.diagnostics import Diagnostic
 from drawbar.manifests.contents import Contents, FoundRuntime
-from drawbar.manifests.pod_lint import pod_errors, pod_warnings
+from drawbar.manifests.pod_lint import pod_errors, pod_warnings, without_mistyped_fields
 from drawbar.manifests.pod_rules import MissingVolume
 from drawbar.manifests.pod_values import metadata_faults
 from drawbar.model.job import Job, Role
@@ -47,6 +47,7 @@ def _check_job(job: Job) -> Iterator[Diagnostic]:
     yield from read_settings(job.annotations, Settings())[1]
     yield from _refusals(job)
     if not job.problems:
+        job = without_mistyped_fields(job)
         yield from (each.as_warning() for each in (*pod_warnings(job), *lint_job(job)))
 
 
@@ -66,7 +67,10 @@ def _check_runtime(runtime: FoundRuntime) -> list[Diagnostic]:
         else:
             mistakes.append(problem.as_warning() if isinstance(problem, MissingVolume) else problem)
     if not job.problems:
-        warnings = (*pod_warnings(job), *framework_of(job).ignored_fields(job))
+        warnings = (
+            *pod_warnings(without_mistyped_fields(job)),
+            *framework_of(job).ignored_fields(job),
+        )
         mistakes += (each.as_warning() for each in warnings)
     return mistakes
 

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from msgspec import structs
+
 from drawbar.apis.fields import pod_template
 from drawbar.apis.schema import conform, may_be_newer, walk
 from drawbar.common.diagnostics import Diagnostic
@@ -11,6 +13,7 @@ from drawbar.common.quantities import parse_quantity
 from drawbar.common.spelling import shown, suggest
 from drawbar.manifests.pod_rules import pod_faults
 from drawbar.manifests.pod_values import CONTAINER, metadata_faults, select
+from drawbar.manifests.script_lint import denied_writes, hidden_failures, is_writable
 from drawbar.model.job import Job, Role
 from drawbar.model.kind import Manifest
 
@@ -22,6 +25,8 @@ _CLOSED_ENUMS = (
     *("accessModes", "type"),
 )
 _OTHER_OPERATORS = ("Equal", "Equals", "NotEqual", "In", "NotIn")  # mixed up between two fields
+_DEFAULT_SHM_BYTES = 64 * 2**20
+_SLOW_START_SECONDS = 300  # loading a model or its data often takes minutes
 
 
 def pod_errors(
@@ -41,6 +46,15 @@ def pod_errors(
             yield from pod_faults(template, completed(role), f"{role.path}.template")
 
 
+def without_mistyped_fields(job: Job) -> Job:
+    """The job as warnings may read it. Reading its file has reported what is left out."""
+    roles = (
+        structs.replace(role, template=conform(role.template, pod_template(), "", []))
+        for role in job.roles
+    )
+    return structs.replace(job, roles=tuple(roles))
+
+
 def pod_warnings(job: Job) -> Iterator[Diagnostic]:
     """What would be accepted, and is unlikely to do what was meant."""
     for role in job.roles:
@@ -54,6 +68,7 @@ def pod_warnings(job: Job) -> Iterator[Diagnostic]:
             )
         for container, path in select(role.pod_spec, CONTAINER, f"{role.path}.template.spec"):
             yield from _command_warnings(container, path)
+            yield from denied_writes(role.pod_spec, container, path)
             yield from _size_warnings(container.get("resources", {}), f"{path}.resources")
             if "restartPolicy" in container and container in role.pod_spec["containers"]:
                 yield Diagnostic(
@@ -64,6 +79,15 @@ def pod_warnings(job: Job) -> Iterator[Diagnostic]:
             names = Counter(variable["name"] for variable in container.get("env", ()))
             for name in (name for name, count in names.items() if count > 1):
                 yield Diagnostic(f"{path}.env", f"sets {name} twice, and the last wins; remove one")
+        for container, path in select(
+            role.pod_spec, "initContainers.*", f"{role.path}.template.spec"
+        ):
+            if container.get("restartPolicy") != "Always":
+                yield from hidden_failures(container, path)
+        yield from _small_shared_memory(role)
+        if not role.is_idle:
+            yield from hidden_failures(role.trainer, role.trainer_path)
+            yield from _trainer_warnings(role)
     gang = job.policy.scheduling.min_available
     if job.roles and gang and gang > job.size:
         yield Diagnostic(
@@ -81,6 +105,39 @@ def _unlisted_choices(role: Role) -> Iterator[Diagnostic]:
             note = "" if is_wrong else ", which only a newer Kubernetes could accept"
             message = f"got {shown(word)}{note}; {suggest(word, inner['enum'])}"
             yield Diagnostic(here, message, "error" if is_wrong else "warning")
+
+
+def _trainer_warnings(role: Role) -> Iterator[Diagnostic]:
+    trainer, path = role.trainer, role.trainer_path
+    if (probe := trainer.get("livenessProbe")) and not trainer.get("startupProbe"):
+        checks = (probe.get("failureThreshold") or 3) * (probe.get("periodSeconds") or 10)
+        if (seconds := probe.get("initialDelaySeconds", 0) + checks) < _SLOW_START_SECONDS:
+            yield Diagnostic(
+                f"{path}.livenessProbe",
+                f"kills a trainer that takes over {seconds} s to start, as when it loads a model; "
+                "add a startupProbe, or use the annotation drawbar/stall-timeout instead",
+            )
+    is_read_only = trainer.get("securityContext", {}).get("readOnlyRootFilesystem")
+    mounts = [m for m in trainer.get("volumeMounts", ()) if not m["mountPath"].startswith("/dev/")]
+    if is_read_only and not any(is_writable(role.pod_spec, mount) for mount in mounts):
+        yield Diagnostic(
+            f"{path}.securityContext.readOnlyRootFilesystem",
+            "leaves the program nowhere to write, not even temporary files; "
+            "mount an emptyDir at /tmp",
+        )
+
+
+def _small_shared_memory(role: Role) -> Iterator[Diagnostic]:
+    mounts = role.trainer.get("volumeMounts", ())
+    names = [mount["name"] for mount in mounts if mount["mountPath"].rstrip("/") == "/dev/shm"]
+    for volume, path in select(role.pod_spec, "volumes.*", f"{role.path}.template.spec"):
+        size = volume.get("emptyDir", {}).get("sizeLimit", 0)
+        if volume["name"] in names and 0 < parse_quantity(size) <= _DEFAULT_SHM_BYTES:
+            yield Diagnostic(
+                f"{path}.emptyDir.sizeLimit",
+                f"got {size}, so /dev/shm is no larger than the default 64 MiB, which NCCL and "
+                "data loaders outgrow; raise it to 1Gi or more",
+            )
 
 
 def _size_warnings(resources: Manifest, path: str) -> Iterator[Diagnostic]:

@@ -1,11 +1,13 @@
-"""Which variables a container gets through `envFrom`. Only their names are ever kept."""
+"""Which variables a container names, and gets through `envFrom`. Only names are ever kept."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from msgspec import structs
 
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest, metadata_of
+from drawbar.model.shell import command_words
 
 CONFIG_MAP = "ConfigMap"
 SECRET = "Secret"
@@ -34,6 +36,12 @@ def supplied(job: Job, container: Manifest, kind: str) -> set[str]:
         for prefix, source in sources(container, kind)
         for key in job.source_keys.get((kind, source["name"]), ())
     }
+
+
+def named_variables(container: Manifest) -> set[str]:
+    """Every word of its command line and its variables' values that could be a variable's name."""
+    values = (str(entry.get("value", "")) for entry in container.get("env", ()))
+    return set(re.findall(r"\w+", " ".join([*(w for w, _ in command_words(container)), *values])))
 
 
 def sources(container: Manifest, kind: str) -> Iterator[tuple[str, Manifest]]:

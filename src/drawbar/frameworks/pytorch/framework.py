@@ -7,7 +7,8 @@ from msgspec import structs
 
 from drawbar.common.diagnostics import Diagnostic
 from drawbar.frameworks.base import ChildSpec, Framework, Peers, RoleKind, Variable
-from drawbar.frameworks.pytorch import elastic, torchrun
+from drawbar.frameworks.lint import last_variables
+from drawbar.frameworks.pytorch import elastic, launchers, torchrun
 from drawbar.frameworks.pytorch.lint import differences, lint
 from drawbar.model.job import Job, Replica
 from drawbar.model.pod import Pod
@@ -18,7 +19,6 @@ from drawbar.model.site import Site
 class PyTorch(Framework):
     roles = (RoleKind("Master", single=True), RoleKind("Worker"))
     watched_kinds = ("HorizontalPodAutoscaler",)
-    lint = staticmethod(lint)
     differences = staticmethod(differences)
 
     def policy(self, job: Job) -> JobPolicy:
@@ -68,11 +68,18 @@ class PyTorch(Framework):
                 yield Variable("NODE_RANK", rank, forced=False, drawbar_only=True)
         if peers.site.loopback and not processes.isdecimal():
             processes = str(peers.site.loopback.processes)
+        elif torchrun.counts_cpus(role := job.role(replica.role), processes):
+            processes = str(torchrun.cpu_limit(role) or processes)
         yield Variable("PET_NPROC_PER_NODE", processes, forced=bool(chosen))
         if policy is None:
             yield Variable("PET_NNODES", job.size)
         else:
             yield from elastic.variables(job, replica, peers)
+
+    def lint(self, job: Job) -> Iterator[Diagnostic]:
+        yield from lint(job)
+        for role in job.roles:
+            yield from launchers.variable_mistakes(job, role, last_variables(self, job, role))
 
     def problems(self, job: Job) -> Iterator[Diagnostic]:
         processes = job.options.get("nprocPerNode")

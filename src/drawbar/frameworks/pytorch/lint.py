@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from drawbar.common.diagnostics import Diagnostic
 from drawbar.common.text import counted
 from drawbar.frameworks.lint import own_variables, word_path
-from drawbar.frameworks.pytorch import torchrun
+from drawbar.frameworks.pytorch import launchers, torchrun
 from drawbar.frameworks.pytorch.elastic import has_range
 from drawbar.model.env_sources import CONFIG_MAP, supplied
 from drawbar.model.job import Job, Role
@@ -74,6 +74,8 @@ def launcher_mistakes(job: Job, role: Role, processes: str) -> Iterator[Diagnost
         if effect:
             message = f"{effect}; remove it, as the job tells torchrun"
             yield Diagnostic(word_path(role, flag), message)
+    yield from launchers.lone_deepspeed(job, role)
+    yield from launchers.foreign_address(job, role)
     flag, count = flags.get("nproc-per-node", ("torchrun", processes))
     gpus = gpu_count(pod_amounts(role.pod_spec))
     if torchrun.is_named(role) and _NUMBER.fullmatch(count) and 0 < gpus != int(count):
@@ -81,6 +83,13 @@ def launcher_mistakes(job: Job, role: Role, processes: str) -> Iterator[Diagnost
             word_path(role, flag),
             f"starts {counted(int(count), 'process', 'processes')} in a replica with "
             f"{counted(gpus, 'GPU')}; make the two equal",
+        )
+    is_limited = torchrun.cpu_limit(role) and "nproc-per-node" in flags
+    if is_limited and torchrun.counts_cpus(role, count):
+        yield Diagnostic(
+            word_path(role, flag),
+            f"{flag}={count} starts a process for each core of the node, whatever the CPU limit; "
+            "remove it, as the job tells torchrun",
         )
     mounts = [mount["mountPath"].rstrip("/") for mount in role.trainer.get("volumeMounts", ())]
     if gpus > 1 and "/dev/shm" not in mounts and not role.pod_spec.get("hostIPC"):
@@ -91,7 +100,23 @@ def launcher_mistakes(job: Job, role: Role, processes: str) -> Iterator[Diagnost
         )
 
 
+def _processes_by_cpus(job: Job, role: Role) -> Iterator[Diagnostic]:
+    processes = torchrun.asked_processes(job) or "auto"
+    is_set = "nproc-per-node" in torchrun.flags(role) or "PET_NPROC_PER_NODE" in own_variables(role)
+    if is_set or not (torchrun.is_named(role) and torchrun.counts_cpus(role, processes)):
+        return
+    if limit := torchrun.cpu_limit(role):
+        yield Diagnostic(
+            f"{role.trainer_path}.resources",
+            f"torchrun starts {counted(limit, 'process', 'processes')}, by the CPU limit, where "
+            "under Kubeflow it starts one for each core of the node; write the count that you "
+            "want in spec.nprocPerNode",
+        )
+
+
 def differences(job: Job) -> Iterator[Diagnostic]:
+    for each in job.roles:
+        yield from _processes_by_cpus(job, each)
     is_elastic, workers = "elasticPolicy" in job.options, job.count("Worker")
     is_launched = not any(map(torchrun.runs_plain_python, job.roles))
     if is_elastic and is_launched and job.count("Master") and not has_range(job):

@@ -1,8 +1,11 @@
 """Works out how PyTorch is started from a role's command line, where that is possible."""
 
+import math
 import re
 
+from drawbar.common.quantities import parse_quantity
 from drawbar.model.job import Job, Role
+from drawbar.model.resources import pod_amounts
 
 _INTERPRETER = r"python[0-9.]*"
 LAUNCHER = rf"{_INTERPRETER}|torchrun"  # the name of a program that runs a training script
@@ -60,3 +63,32 @@ def asked_processes(job: Job) -> str:
     """A PyTorchJob's processes per node, from either field; empty if it sets none."""
     elastic = job.options.get("elasticPolicy", {})
     return str(job.options.get("nprocPerNode") or elastic.get("nProcPerNode", ""))
+
+
+def may_have_devices(role: Role) -> bool:
+    """Whether the trainer may see an accelerator, by any of the ways that clusters give one."""
+    pod, variables = role.pod_spec, (entry["name"] for entry in role.trainer.get("env", ()))
+    return bool(
+        any(
+            "/" in name and amount
+            for name, amount in pod_amounts({"containers": [role.trainer]}).items()
+        )
+        or pod.get("resourceClaims")
+        or pod.get("runtimeClassName")
+        or role.trainer.get("securityContext", {}).get("privileged")
+        or any(name.endswith("_VISIBLE_DEVICES") for name in variables)
+    )
+
+
+def cpu_limit(role: Role) -> int:
+    """The trainer's CPU limit, or else its pod's, rounded up; 0 if there is none."""
+    for holder in (role.trainer, role.pod_spec):
+        match holder:  # a stored job's pod-level resources may have any shape
+            case {"resources": {"limits": {"cpu": cpu}}} if parse_quantity(cpu) > 0:
+                return math.ceil(parse_quantity(cpu))
+    return 0
+
+
+def counts_cpus(role: Role, processes: str) -> bool:
+    """Whether torchrun would start a process for each core, which it counts on the whole node."""
+    return processes == "cpu" or (processes == "auto" and not may_have_devices(role))

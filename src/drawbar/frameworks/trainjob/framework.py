@@ -7,6 +7,8 @@ from msgspec import structs
 
 from drawbar.common.diagnostics import Diagnostic
 from drawbar.frameworks.base import ChildSpec, Framework, Lifetime, Peers, Variable
+from drawbar.frameworks.lint import last_variables
+from drawbar.frameworks.pytorch.launchers import variable_mistakes
 from drawbar.frameworks.trainjob import ssh, terms, torchtune, variables
 from drawbar.frameworks.trainjob.lint import lint
 from drawbar.frameworks.trainjob.setup import among, setup_of, trainer_spec
@@ -28,7 +30,6 @@ class TrainJob(Framework):
     variables_for_all = False
     watched_kinds = ("ConfigMap",)
     create_only_kinds = ("Secret", "PersistentVolumeClaim")
-    lint = staticmethod(lint)
 
     def on_one_machine(self, job: Job) -> Job:
         """Drop MPI's nodes: on one machine `mpirun` starts every rank itself, with no sshd."""
@@ -115,6 +116,11 @@ class TrainJob(Framework):
             if not site.loopback:
                 yield ChildSpec(ssh.secret(job), Lifetime.CREATE_ONLY)
         yield from (ChildSpec(claim, Lifetime.CREATE_ONLY) for claim in _claims(job))
+
+    def lint(self, job: Job) -> Iterator[Diagnostic]:
+        yield from lint(job)
+        for role in job.roles:
+            yield from variable_mistakes(job, role, last_variables(self, job, role))
 
     def finish_pod(self, pod: Manifest, replica: Replica, peers: Peers) -> Manifest:
         job, metadata, spec = peers.job, pod["metadata"], dict(pod["spec"])

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec import structs
+
 from drawbar.frameworks.base import Peers, Variable
 from drawbar.lifecycle.builder import PlanView
 from drawbar.lifecycle.objects import gang, gate
 from drawbar.lifecycle.objects.children import child_metadata
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.model import labels as keys
-from drawbar.model.env_sources import CONFIG_MAP, supplied
+from drawbar.model.env_sources import CONFIG_MAP, named_variables, supplied
 from drawbar.model.job import Replica, Role
 from drawbar.model.kind import Manifest
 
@@ -73,6 +75,8 @@ class PodMaker:
 
         spec = {**self._spec, "restartPolicy": self._restart_policy(replica)}
         spec["containers"] = [self._with_variables(c, variables) for c in spec["containers"]]
+        if first := spec.get("initContainers"):
+            spec["initContainers"] = [self._with_named_variables(c, variables) for c in first]
         if waits and self._has_gate:
             last = gate.container(snapshot, plan, self._role)
             spec["initContainers"] = [*spec.get("initContainers", ()), last]
@@ -115,12 +119,28 @@ class PodMaker:
     def _with_variables(self, container: Manifest, variables: Sequence[Variable]) -> Manifest:
         is_trainer = container.get("name") == self._role.container
         if not (is_trainer or self._snapshot.framework.variables_for_all):
-            return container
+            return self._with_named_variables(container, variables)
         if given := supplied(self._snapshot.job, container, CONFIG_MAP):
             variables = [
                 v for v in variables if v.forced or not (v.drawbar_only and v.name in given)
             ]
         return {**container, "env": merge_env(variables, container.get("env", ()))}
+
+    def _with_named_variables(self, container: Manifest, variables: Sequence[Variable]) -> Manifest:
+        """Add the variables that the container names and does not set.
+
+        Kubeflow gives it none, and the rest could change what it does: with DMLC_ROLE set,
+        importing MXNet starts a server.
+        """
+        env = container.get("env", ())
+        # `RANK: $(RANK)` asks for ours, for a program that reads it.
+        own = {entry["name"] for entry in env if entry.get("value") != f"$({entry['name']})"}
+        own |= supplied(self._snapshot.job, container, CONFIG_MAP)
+        names = named_variables(container) - own
+        if any(v.name in names and _LEAD_VARIABLE in str(v.value) for v in variables):
+            names.add(_LEAD_VARIABLE)
+        wanted = [structs.replace(v, forced=True) for v in variables if v.name in names]
+        return {**container, "env": merge_env(wanted, env)} if wanted else container
 
 
 def merge_env(ours: Sequence[Variable], theirs: Sequence[Manifest]) -> list[Manifest]:
