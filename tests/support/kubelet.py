@@ -6,10 +6,12 @@ Nothing happens by itself. A pod that was placed on a node stays terminating, on
 
 import contextlib
 import itertools
+import re
 import ssl
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
 
 from tests.support.apiserver import RequestFailed
 from tests.support.waiting import eventually
@@ -43,6 +45,12 @@ def _container(spec, state):
     running = "running" in state
     names = {"name": spec["name"], "image": spec["image"], "imageID": ""}
     return {**names, "state": state, "ready": running, "started": running, "restartCount": 0}
+
+
+def stamped(text, seconds_later=0):
+    """An answer for `serving_logs`: this text, printed now."""
+    stamp = (datetime.now(UTC) + timedelta(seconds=seconds_later)).isoformat()
+    return 200, "".join(f"{stamp} {line}\n" for line in text.rstrip("\n").split("\n"))
 
 
 def is_gated(pod):
@@ -146,15 +154,20 @@ class Kubelet:
         return sorted(pod["metadata"]["name"] for pod in pods)
 
     @contextlib.contextmanager
-    def serving_logs(self, answer):
+    def serving_logs(self, answer, previous=lambda _: (400, "no previous container")):
         """Register the node, and answer for logs with `answer(pod name)`: a status and a text."""
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                status, text = answer(self.path.split("/")[3])  # /containerLogs/NS/POD/CONTAINER
-                self.send_response(status)
-                self.end_headers()
-                self.wfile.write(text.encode())
+                query = dict(parse_qsl(urlsplit(self.path).query))
+                pod = self.path.split("/")[3]  # /containerLogs/NS/POD/CONTAINER
+                status, text = (previous if query.get("previous") else answer)(pod)
+                lines = re.findall(rb"[^\n]*\n|[^\n]+", text.encode())
+                body = b"".join(lines[-int(query.get("tailLines", 0)) :])
+                with contextlib.suppress(OSError):  # the reader has given up
+                    self.send_response(status)
+                    self.end_headers()
+                    self.wfile.write(body[: int(query.get("limitBytes", len(body)))])
 
             def log_message(self, *_):
                 pass

@@ -13,6 +13,7 @@ from msgspec import structs
 
 from drawbar.apis.registry import api_of, read_job, resolve_runtime
 from drawbar.common.merge import merged
+from drawbar.findings.evidence import best_output
 from drawbar.lifecycle.actions import Create, Delete, DeleteJob, OpenGate, StopPod, Update
 from drawbar.lifecycle.objects.updates import update_patch
 from drawbar.lifecycle.reconcile import plan
@@ -58,6 +59,8 @@ class World:
         self.is_deleted = False
         self.watch = Watch()
         self.skews = {}  # by pod: how far its node's clock is ahead, in seconds
+        self.logs = {}  # by pod UID, container and restart; any other log is unreadable
+        self.excerpts = {}  # of the logs that plans have asked for
         self._numbers = itertools.count(1)
         self._versions = itertools.count(1)
         self._contents = {}  # of each pod as last written, by UID
@@ -82,7 +85,15 @@ class World:
 
     def think(self, observed=None):
         job = resolve_runtime(structs.replace(self.job, status=self.status), self.runtime)
-        return plan(job, observed or self.observe(), self.now, self.site)
+        observed = observed or self.observe()
+        while True:
+            planned = plan(job, structs.replace(observed, logs=self.excerpts), self.now, self.site)
+            if not planned.read_first.logs:
+                return planned
+            for source in planned.read_first.logs:
+                log, ended = self.logs.get(source.key[:3]), source.ended
+                text = best_output(log, ended.message if ended else "") if log else ""
+                self.excerpts[source.key] = text
 
     def store(self, status):
         if status.attempt != self.status.attempt:
@@ -298,6 +309,15 @@ class World:
         began = target["state"].get("running", {}).get("startedAt")
         target["state"] = self._ended(pod, code, output, reason, began)
         self._sum_up(pod)
+        return self
+
+    def log(self, name, text, container=None):
+        """The present run of a container, by default the first, prints this."""
+        pod = self._place(name)
+        containers = pod["status"]["containerStatuses"] + pod["status"]["initContainerStatuses"]
+        target = next(c for c in containers if container in (None, c["name"]))
+        key = pod["metadata"]["uid"], target["name"], target["restartCount"]
+        self.logs[key] = self.logs.get(key, "") + text
         return self
 
     def restart(self, name, *, back_off=False):

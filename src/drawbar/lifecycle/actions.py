@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from drawbar.model.kind import Manifest
+from drawbar.model.logs import LogSource
 from drawbar.model.status import Status
 
 
@@ -62,11 +63,12 @@ class Step(Struct, frozen=True):
 
 
 class Reads(Struct, frozen=True):
-    """Facts that a plan has had to assume. A back end whose view is complete ignores them."""
+    """Facts that a plan has had to assume. A back end that sees every object reads only logs."""
 
     pod_list: bool = False  # a timeout waits for a later `Observed.pods_checked`
     missing_pods: tuple[str, ...] = ()  # taken as deleted; any that exists belongs in `Observed`
     config_maps: dict[str, bool] = {}  # lacking in `Job.source_keys`, with whether each is optional
+    logs: tuple[LogSource, ...] = ()  # lacking in `Observed.logs`; the plan holds without them
 
 
 class Plan(Struct, frozen=True, kw_only=True):

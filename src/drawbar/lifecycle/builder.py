@@ -19,6 +19,7 @@ from drawbar.lifecycle.state.attempt_record import AttemptRecord
 from drawbar.lifecycle.state.replica_state import ReplicaState
 from drawbar.model import status as stored
 from drawbar.model.job import Replica
+from drawbar.model.logs import LogKey, LogSource
 from drawbar.model.pod import Pod
 from drawbar.model.status import Failure, moment, seconds_of
 
@@ -105,6 +106,7 @@ class PlanBuilder(PlanView):
         self.ask_events: list[str] = []
         self.ask_output = False
         self.needs_pod_list = False
+        self.wanted_logs: dict[LogKey, LogSource] = {}
 
     def steps(self) -> tuple[Step, ...]:
         steps = (

@@ -6,6 +6,7 @@ from drawbar.findings.catalogue import Reason
 from drawbar.lifecycle.actions import Create, Reads
 from drawbar.lifecycle.builder import PlanBuilder
 from drawbar.lifecycle.snapshot import Snapshot
+from drawbar.lifecycle.state.logs import ask_about
 from drawbar.model.env_sources import CONFIG_MAP, sources
 
 _VALID_NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")  # a pod that names any other is refused
@@ -31,4 +32,5 @@ def needed_reads(snapshot: Snapshot, plan: PlanBuilder) -> Reads:
         if (CONFIG_MAP, source["name"]) not in job.source_keys
         and _VALID_NAME.fullmatch(source["name"])
     }
-    return Reads(plan.needs_pod_list, missing_pods, config_maps)
+    ask_about(snapshot, plan, (f for f in plan.status.failures if f not in job.status.failures))
+    return Reads(plan.needs_pod_list, missing_pods, config_maps, tuple(plan.wanted_logs.values()))

@@ -22,6 +22,7 @@ from drawbar.lifecycle.policies.validation import store_or_await_runtime, valida
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.lifecycle.state.conditions import mark_created, mark_running
 from drawbar.lifecycle.state.current_pods import classify_pods
+from drawbar.lifecycle.state.logs import ask_about_suspects, with_logs
 from drawbar.lifecycle.state.new_failures import NewFailure
 from drawbar.lifecycle.state.phase import Phase, phase_of
 from drawbar.lifecycle.state.status import build_plan
@@ -61,7 +62,7 @@ _STEPS: dict[Phase, tuple[Callable[[Snapshot, PlanBuilder], None], ...]] = {
 def plan(job: Job, observed: Observed, now: float, site: Site) -> Plan:
     if job.deleting or job.policy.managed_elsewhere:
         return Plan(status=job.status)
-    before = resize.before_resize(job)
+    observed, before = with_logs(observed), resize.before_resize(job)
     caught_up = _catch_up(Snapshot(before, observed, now, site)) if before else None
     return caught_up or _reconcile(Snapshot(job, observed, now, site))
 
@@ -110,6 +111,7 @@ def _update_state(snapshot: Snapshot, plan: PlanBuilder) -> None:
     gate.drop_broken_gates(snapshot, plan)
     was_suspended = job.status.holds(SUSPENDED) or not job.status.memory
     edit_time = (0 if was_suspended else job.edited) if job.policy.suspend else None
+    ask_about_suspects(snapshot, plan)
     waiting = replay.handle_endings(snapshot, plan, edit_time=edit_time)
     if not (plan.status.is_finished or plan.is_success_decided or job.policy.suspend):
         _mark_if_running(snapshot, plan, waiting)

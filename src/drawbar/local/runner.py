@@ -9,7 +9,7 @@ import selectors
 import signal
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -29,6 +29,7 @@ from drawbar.local.options import Options, adapt
 from drawbar.local.process.execs import Execs
 from drawbar.local.process.signals import stop_signals
 from drawbar.model.job import Job, Replica
+from drawbar.model.logs import LogKey
 from drawbar.model.observed import Observed, Output
 from drawbar.model.pod import Pod
 from drawbar.model.site import Loopback, Site
@@ -36,6 +37,7 @@ from drawbar.report.replicas import LastOutput
 from drawbar.terminal.output import Terminal
 
 _MAX_PASSES = 20  # in a row, before output and signals get their turn
+_MAX_EXCERPTS = 1024
 _SLOW_STOP_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 30.0  # timers follow the wall clock, which jumps when a laptop sleeps
 
@@ -123,6 +125,7 @@ class _Run:
     terminal: Terminal
     signals: list[signal.Signals]
     output: Output | None = None
+    excerpts: dict[LogKey, str] = field(default_factory=dict)
 
     def create(self) -> None:
         """Make the pods and start none, so that what cannot run is known before anything runs."""
@@ -180,19 +183,28 @@ class _Run:
         return time.time() + 0.05
 
     def _pass(self, pods: Mapping[str, Pod], now: float) -> Plan:
-        observed = Observed(pods=pods, children=self.node.store.children, output=self.output)
-        planned = plan(self.job, observed, now, self.site)
+        planned = self._plan(pods, now)
         if planned.ask_output:
             logs = self.node.trainer_logs().values()
             self.output = Output(max((log.last_time for log in logs), default=0.0), now)
-            observed = structs.replace(observed, output=self.output)
-            planned = plan(self.job, observed, now, self.site)
+            planned = self._plan(pods, now)
         for message in news(self.job.status, planned.status):
             self.terminal.note(message)
         self.job = structs.replace(self.job, status=planned.status)
         for action in planned.actions:
             self.node.carry_out(action, now)
         return planned
+
+    def _plan(self, pods: Mapping[str, Pod], now: float) -> Plan:
+        """Plan, and plan again for as long as the plan asks for logs."""
+        logs = self.excerpts = dict(list(self.excerpts.items())[-_MAX_EXCERPTS:])
+        children = self.node.store.children
+        while True:
+            observed = Observed(pods=pods, children=children, output=self.output, logs=logs)
+            planned = plan(self.job, observed, now, self.site)
+            if not planned.read_first.logs:
+                return planned
+            logs.update({each.key: self.node.excerpt(each) for each in planned.read_first.logs})
 
     def _wait(self, wake: float | None) -> None:
         """Pass output on until a process changes, a signal comes, or a timer is due."""

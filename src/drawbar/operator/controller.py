@@ -36,6 +36,7 @@ from drawbar.operator.observe.job_cache import (
 )
 from drawbar.operator.observe.kueue import ensure_jobset_crd
 from drawbar.operator.observe.log_poller import LogPoller
+from drawbar.operator.observe.log_tails import Excerpts, TailReader
 from drawbar.operator.observe.pollers import EventPoller, PodReader
 from drawbar.operator.observe.reads import Fetcher
 from drawbar.operator.observe.watches import Watches
@@ -64,6 +65,7 @@ class _JobState(Struct, kw_only=True):
     event_poller: EventPoller
     log_poller: LogPoller
     fetcher: Fetcher
+    excerpts: Excerpts
     # The spec and attempt for which the refusals and the ConfigMaps' keys hold.
     revision: tuple[SpecVersion, int] | None = None
     not_before: float = 0.0  # the earliest monotonic time at which a change starts a pass
@@ -94,6 +96,7 @@ class Controller:
         self._throttle = WriteThrottle(self._wake)
         self._events = Events(client, self._throttle)
         self._reader = PodReader(client)
+        self._tails = TailReader(client)
         self._is_watching = self._is_serving = False
         metrics.registry.register(Gauges(self._jobs, self._watches.caches, self.queue))
 
@@ -189,6 +192,7 @@ class Controller:
             event_poller=EventPoller(self._reader, self._wake),
             log_poller=LogPoller(self._reader, self._wake, self._site.defaults),
             fetcher=Fetcher(self._client, self._watches.pods, self._writer.recover_pod),
+            excerpts=Excerpts(self._tails),
         )
 
     async def _reconcile(self, key: JobKey) -> None:
@@ -257,9 +261,13 @@ class Controller:
         cooldown = min((time.process_time() - began) * _COOLDOWN_FACTOR, _MAX_COOLDOWN_SECONDS)
         state.not_before = time.monotonic() + cooldown
 
+        if await state.excerpts.fetch(job, planned.read_first.logs):
+            self.queue.add(key)
+            return
         if (delay := await state.fetcher.fetch(job, planned.read_first)) is not None:
             self.queue.add_after(key, delay)
             return
+        state.excerpts.end_hold()
         await state.status_writer.record(stored, planned)
         job = structs.replace(job, status=planned.status)
         if stored.job.status.is_finished:
@@ -292,6 +300,7 @@ class Controller:
             refusals=state.executor.refusals(job),
             pod_events=state.event_poller.events,
             output=state.log_poller.output,
+            logs=state.excerpts.of(watched),
         )
 
 

@@ -15,12 +15,13 @@ from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 from drawbar.client.connection import Connection, NotAllowed
-from drawbar.client.logs.reader import LogReader, Record, parse_record
+from drawbar.client.logs.reader import LogReader
 from drawbar.client.pods import pods_of
 from drawbar.client.tasks import cancelling
 from drawbar.client.watching import JobView, watch_job
 from drawbar.common.text import listed
 from drawbar.kube.errors import BadRequest, KubeError, NotFound, NotKubernetes
+from drawbar.kube.log_lines import Record, parse_record
 from drawbar.model.job import Job
 from drawbar.model.pod import Pod
 

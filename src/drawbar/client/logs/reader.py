@@ -8,28 +8,14 @@ import contextlib
 from collections import Counter, deque
 from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from drawbar.client.connection import Connection
 from drawbar.kube.client import LogOptions
 from drawbar.kube.errors import BadRequest, KubeError
+from drawbar.kube.log_lines import Record, parse_record
 from drawbar.model.pod import Pod
 
 _SPLIT_BYTES = 1 << 20  # the client hands over a longer line in parts
-
-
-class Record(NamedTuple):
-    time: float
-    stamp: bytes
-    text: bytes
-
-
-def parse_record(line: bytes) -> Record | None:
-    stamp, _, text = line.partition(b" ")
-    try:
-        return Record(datetime.fromisoformat(stamp.decode()).timestamp(), stamp, text)
-    except ValueError:
-        return None
 
 
 class LogReader:

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from drawbar.local.errors import Unrunnable
+from drawbar.model.logs import MAX_LOG_BYTES
 from drawbar.model.status import MAX_OUTPUT_BYTES
 from drawbar.terminal.output import Terminal
 
@@ -30,7 +31,7 @@ class Log:
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._unfinished = ""
         self._was_flushed = False
-        self._tail = b""
+        self._tail = bytearray()
         try:
             self._file = path.open("ab", buffering=0)
         except OSError as error:
@@ -40,22 +41,27 @@ class Log:
 
     @property
     def tail(self) -> str:
+        """As much of the last output as a termination message holds."""
+        return self.last(MAX_OUTPUT_BYTES)
+
+    def last(self, max_bytes: int) -> str:
         """The last output since `begin`."""
-        lines = self._tail.decode(errors="replace").split("\n")
-        if len(self._tail) == MAX_OUTPUT_BYTES and any(lines[1:]):
+        lines = self._tail[-max_bytes:].decode(errors="replace").split("\n")
+        if len(self._tail) >= max_bytes and any(lines[1:]):
             del lines[0]  # most likely half a line
         return "\n".join(map(visible, lines))
 
     def begin(self) -> None:
         self.flush()
-        self._tail, self._was_flushed = b"", False
+        self._tail, self._was_flushed = bytearray(), False
         with contextlib.suppress(OSError, ValueError):
             if self._file.tell():
                 self._write_file(f"\n--- started again at {time.strftime('%X')} ---\n".encode())
 
     def feed(self, data: bytes) -> None:
         self._write_file(data)
-        self._tail = (self._tail + data)[-MAX_OUTPUT_BYTES:]
+        self._tail += data
+        del self._tail[:-MAX_LOG_BYTES]
         text = self._decoder.decode(data)
         if self._was_flushed:
             text = text.removeprefix("\r").removeprefix("\n")  # the end of a line already shown

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from drawbar.findings.evidence import best_output
 from drawbar.lifecycle.actions import Action, Create, Delete, OpenGate, StopPod, Update
 from drawbar.local.kubelet.launch import Host, Launcher
 from drawbar.local.kubelet.log import Log
@@ -12,6 +13,7 @@ from drawbar.local.kubelet.pod import LocalPod
 from drawbar.local.kubelet.store import admitted
 from drawbar.model.job import Job, Replica
 from drawbar.model.kind import Manifest
+from drawbar.model.logs import LogSource
 from drawbar.model.pod import Pod
 from drawbar.terminal.output import Terminal
 
@@ -75,6 +77,13 @@ class Node:
     def wake_times(self) -> Iterator[float | None]:
         for pod in self.pods.values():
             yield from pod.wake_times()
+
+    def excerpt(self, source: LogSource) -> str:
+        key, message = source.key, source.ended.message if source.ended else ""
+        container = next(
+            c for c in self.pods[source.pod.name].containers if c.name == key.container
+        )
+        return best_output(container.output(key.restart), message)
 
     def trainer_logs(self) -> dict[str, Log]:
         return {pod: log for (pod, name), log in self.logs.items() if name == self._trainer_of(pod)}

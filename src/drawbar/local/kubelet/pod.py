@@ -19,6 +19,7 @@ from drawbar.local.kubelet.variables import ADDRESS, NODE
 from drawbar.local.process.processes import START_ERROR, Exit, Launch, Process
 from drawbar.model import labels as keys
 from drawbar.model.kind import Manifest
+from drawbar.model.logs import MAX_LOG_BYTES
 from drawbar.model.pod import (
     ContainerState,
     ContainerStatus,
@@ -50,6 +51,7 @@ class Container:
         self.status = ContainerStatus(self.name, state=_waiting("PodInitializing"))
         self.restart_at: float | None = None
         self.started_at: float | None = None
+        self._previous_output = ""
         self._policy = "Always" if part == "sidecar" else policy
         self._crashes = 0  # since it last ran long enough to count as healthy
 
@@ -67,7 +69,14 @@ class Container:
         """Whether it has ended and will not start again."""
         return self.status.state.terminated is not None and self.restart_at is None
 
+    def output(self, restart: int) -> str:
+        """The end of one run's output. As on a node, only the last two runs have any."""
+        if self.log and self.started_at is not None and restart == self.status.restart_count:
+            return self.log.last(MAX_LOG_BYTES)
+        return self._previous_output if restart == self.status.restart_count - 1 else ""
+
     def mark_started(self, now: float) -> None:
+        self._previous_output = self.output(self.status.restart_count)
         self.status = ContainerStatus(
             self.name,
             restart_count=self.status.restart_count + (self.started_at is not None),
