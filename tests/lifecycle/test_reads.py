@@ -14,12 +14,14 @@ SOURCES = [
     {"configMapRef": {"name": "Not/valid"}},
     {"secretRef": {"name": "token"}},
 ]
+FETCH = {"initContainers": [{"name": "fetch", "image": "i", "envFrom": SOURCES}]}
 
 
 @pytest.mark.parametrize(
     "make",
     [
         lambda: World(manifest("PyTorchJob", Worker=role(2, envFrom=SOURCES))),
+        lambda: World(manifest("PyTorchJob", Worker=role(2, pod=FETCH))),
         lambda: world_of(trainjob(), runtime(part(envFrom=SOURCES))),
     ],
 )

@@ -27,7 +27,8 @@ def needed_reads(snapshot: Snapshot, plan: PlanBuilder) -> Reads:
         source["name"]: bool(source.get("optional"))
         for action in plan.create_pods
         if isinstance(action, Create)
-        for container in action.manifest["spec"]["containers"]
+        for field in ("initContainers", "containers")
+        for container in action.manifest["spec"].get(field, ())
         for _, source in sources(container, CONFIG_MAP)
         if (CONFIG_MAP, source["name"]) not in job.source_keys
         and _VALID_NAME.fullmatch(source["name"])

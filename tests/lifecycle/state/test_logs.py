@@ -58,7 +58,9 @@ def test_the_logs_tell_the_cause_from_many_peers_that_were_reported_before_it():
 
 
 def test_few_logs_are_read_when_many_pods_fail_at_once():
-    world = World(manifest("TFJob", Worker=role(100, "ExitCode"), settings={"restart": "replica"})).run()
+    world = World(
+        manifest("TFJob", Worker=role(100, "ExitCode"), settings={"restart": "replica"})
+    ).run()
     for name in world.names():
         world.log(name, OUT_OF_MEMORY + SUMMARY).exit(name, 137, SUMMARY)
     assert len(asked(world)) == MAX_READS
