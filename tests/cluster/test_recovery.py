@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from drawbar.findings.catalogue import Reason
-from drawbar.findings.log_signatures import recognise
+from drawbar.findings.logs import read_cause
 from tests.cluster.troubles import evict, pytorch, report, why
 from tests.support.cluster.fitting import fit
 from tests.support.environments import environment
@@ -138,8 +138,8 @@ def test_pytorchs_own_last_words_are_known(jobs):
     job = jobs["gloo"]
     assert job.wait_for("Failed")["reason"] == "PeerLost"
     timed_out, no_memory, _ = job.logs("worker-0").split("=====")
-    assert recognise(timed_out)[0] is Reason.PeerTimeout, timed_out
-    assert recognise(no_memory)[0] is Reason.SharedMemoryFull, no_memory
+    assert read_cause(timed_out).reason is Reason.PeerTimeout, timed_out
+    assert read_cause(no_memory).reason is Reason.SharedMemoryFull, no_memory
 
 
 def test_why_names_the_mxnet_worker_that_raised_and_never_exited(jobs):

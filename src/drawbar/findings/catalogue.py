@@ -92,10 +92,29 @@ class Reason(Enum):
     )
     OOMKilled = Entry("The container used more memory than its limit, and was killed.")
     StorageLimitExceeded = Entry("The pod wrote more to local disk than its limit.")
+    GPUFault = Entry(
+        "A GPU or its driver failed: an Xid error, an uncorrectable ECC error, or a GPU that has "
+        "fallen off the bus."
+    )
+    GPUUnavailable = Entry("The program found no GPU that it can use.")
     GPUOutOfMemory = Entry("The program ran out of GPU memory.")
     SharedMemoryFull = Entry(
         "/dev/shm is full. A container gets 64 MiB of it unless told otherwise."
     )
+    DiskFull = Entry("A disk or volume that the program writes to is full.")
+    OutOfMemory = Entry("The program asked for more main memory than it could get.")
+    DataLoaderKilled = Entry(
+        "A worker process of PyTorch's DataLoader was killed, most often for lack of memory."
+    )
+    ProcessKilled = Entry(
+        "A process under torchrun, mpirun or a shell got SIGKILL, most often for lack of memory."
+    )
+    PermissionDenied = Entry("The program may not use a path, or its file system is read-only.")
+    AccessDenied = Entry("A model hub or another server refused the program (HTTP 401 or 403).")
+    RateLimited = Entry("A model hub or another server got too many requests (HTTP 429).")
+    NameNotResolved = Entry("The program could not look up a host name.")
+    ServerUnreachable = Entry("A server that the program calls did not answer, or had an error.")
+    BadArguments = Entry("The program did not accept its command line.")
     AddressInUse = Entry("The program could not listen on its port.")
     ModuleMissing = Entry("Python could not import a module.")
     CommandMissing = Entry("The command or script does not exist, or cannot be run.")

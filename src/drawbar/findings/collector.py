@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from msgspec import structs
+
 from drawbar.common.text import head, listed, printable
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.remedies import Context, remedy
@@ -35,7 +37,12 @@ def new_finding(
 ) -> Finding:
     """A finding that a command makes itself, and that is never stored."""
     named = tuple(pods[:MAX_FINDING_PODS])
-    return Finding(reason.name, message, remedy(reason, Context()), since, len(pods), named)
+    advice = remedy(reason, _about_first(pods, Context()))
+    return Finding(reason.name, message, advice, since, len(pods), named)
+
+
+def _about_first(pods: Iterable[str], context: Context) -> Context:
+    return structs.replace(context, pod=context.pod or next(iter(pods), ""))
 
 
 def unnamed_pods(finding: Finding) -> str:
@@ -62,9 +69,11 @@ class Collector:
             entry.messages.append(message)
         entry.pods.update(dict.fromkeys(pods))
 
-    def add_fallback(self, reason: Reason, message: str, pods: Iterable[str]) -> None:
+    def add_fallback(
+        self, reason: Reason, message: str, pods: Iterable[str], context: Context | None = None
+    ) -> None:
         """The message is used only if there is no other for this reason, now or from before."""
-        entry = self._entries.setdefault(reason, _Entry(self.context))
+        entry = self._entries.setdefault(reason, _Entry(context or self.context))
         earlier = self._earlier.get(reason.name)
         entry.fallback = earlier.message if earlier else message
         entry.pods.update(dict.fromkeys(pods))
@@ -92,7 +101,7 @@ class Collector:
         return Finding(
             reason=reason.name,
             message=head(" ".join(map(sentence, messages)), MAX_MESSAGE_BYTES),
-            remedy=remedy(reason, entry.context),
+            remedy=remedy(reason, _about_first(entry.pods, entry.context)),
             since=earlier.since if earlier else stamp(self._now),
             count=len(entry.pods),
             pods=tuple(entry.pods)[:MAX_FINDING_PODS],

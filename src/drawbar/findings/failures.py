@@ -2,13 +2,16 @@
 
 import re
 
+from msgspec import structs
+
 from drawbar.common.text import head
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.collector import sentence
-from drawbar.findings.log_signatures import SECONDARY, error_line, recognise
+from drawbar.findings.logs import Cause, error_line, read_cause
 from drawbar.model.status import Failure
 
 KILLED = 137  # the exit code for SIGKILL
+_CANNOT_EXECUTE = 126
 _SIGNALS = {134: "SIGABRT", 135: "SIGBUS", 137: "SIGKILL", 139: "SIGSEGV", 143: "SIGTERM"}
 _HAPPENED = {
     Reason.Evicted: "was evicted",
@@ -26,15 +29,36 @@ _RUNTIME_ERROR = re.compile(
 _EMPTY_MESSAGES = ("Eviction API: evicting",)
 
 
+def fatal_cause(exit_code: int | None, output: str) -> Cause | None:
+    """The error that the output shows, if it is certain and fits the exit code."""
+    cause = read_cause(output)
+    if not (cause and cause.is_certain):
+        return None
+    # No peer sends SIGKILL, so a lost peer in a killed program's output is one that it survived.
+    if exit_code == KILLED and cause.is_secondary:
+        return None
+    is_plain = cause.reason in (Reason.ReplicaFailed, Reason.CommandMissing)
+    return None if exit_code in _SIGNALS and cause.is_only_logged and is_plain else cause
+
+
+def with_cause(failure: Failure) -> Failure:
+    """Set the fields that follow from a failure's output."""
+    cause = fatal_cause(failure.exit_code, failure.output) if failure.exit_code else None
+    if not cause or reason_of(failure) in _HAPPENED:
+        return structs.replace(failure, error="", rank=None, location="")
+    return structs.replace(failure, error=cause.error, rank=cause.rank, location=cause.location)
+
+
 def exit_reason(kubelet_reason: str, exit_code: int, output: str, *, is_init: bool) -> Reason:
     """Why a container that ended by itself failed."""
     if kubelet_reason == "OOMKilled":
         return Reason.OOMKilled
-    # No peer sends SIGKILL, so a lost peer in a killed program's output is one that it survived.
-    # An init container has no peers yet.
-    may_be_secondary = exit_code != KILLED and not is_init
-    if (known := recognise(output)) and (may_be_secondary or known[0] not in SECONDARY):
-        return known[0]
+    cause = fatal_cause(exit_code, output)
+    if exit_code == _CANNOT_EXECUTE and cause and cause.reason is Reason.PermissionDenied:
+        return Reason.CommandMissing
+    is_known = cause and cause.reason is not Reason.ReplicaFailed
+    if cause and is_known and not (is_init and cause.is_secondary):  # it has no peers yet
+        return cause.reason
     if kubelet_reason == "StartError":
         return Reason.CannotStart
     if exit_code == 127:
@@ -70,7 +94,25 @@ def describe(failure: Failure) -> str:
         return f"{who} failed. {sentence(failure.message)}".strip()
     signal = f" ({_SIGNALS[failure.exit_code]})" if failure.exit_code in _SIGNALS else ""
     text = f"{who} exited with code {failure.exit_code}{signal}"
-    # What a killed program printed last is seldom why it was killed.
-    is_useful = not signal or reason is not Reason.ReplicaFailed
-    line = head(error_line(failure.output), 300) if is_useful else ""
-    return f"{sentence(f'{text}: {line}' if line else text)} {sentence(failure.message)}".strip()
+    if cause := fatal_cause(failure.exit_code, failure.output):
+        told = f"{sentence(f'{text}: {cause.error}')} {_origin(cause)}"
+    elif signal:  # what a killed program printed last is seldom why it was killed
+        told = sentence(text)
+    elif cause := read_cause(failure.output):
+        told = f"{text}. It printed this error, but may have gone on: {sentence(cause.error)}"
+    else:
+        line = head(error_line(failure.output), 300)
+        told = sentence(f"{text}: {line}" if line else text)
+    return f"{told.strip()} {sentence(failure.message)}".strip()
+
+
+def _origin(cause: Cause) -> str:
+    """Which process had the error, where in the user's code, and what it followed from."""
+    who = ""
+    if cause.rank is not None:
+        who = f"in rank {cause.rank}"
+    elif cause.local_rank is not None:
+        who = f"in local rank {cause.local_rank}"
+    where = ", ".join(filter(None, [who, cause.location and f"at {cause.location}"]))
+    earlier = sentence(f"Before it came: {cause.caused_by}") if cause.caused_by else ""
+    return f"{where and f'That was {where}.'} {earlier}".strip()

@@ -36,6 +36,8 @@ _PULL_PREFIXES = re.compile(
 _PREEMPTION_DETAILS = re.compile(
     r" (no new claims to deallocate, )?preemption: .*|(?<=\.) not found$"
 )
+# Said of a node that other pods' leaving would not help. Newer schedulers say it of too small ones.
+_NO_NODE_FITS = re.compile(r"preemption: 0/(\d+) nodes are available: \1 Preemption is not helpful")
 _POD_AND_CONTAINER = re.compile(r' \(pod: "[^"]*", container: [^)]*\)')
 _MISSING_CONFIG = re.compile(
     r'(secret|configmap) "[^"]*" not found|couldn\'t find key.*|\w+ references non-existent .*',
@@ -49,6 +51,8 @@ class Wait(Struct, frozen=True):
     message: str
     is_usual: bool = False  # part of every start-up, so worth a finding only when it lasts
     is_vague: bool = False  # an earlier message for the same reason says more
+    container: str = ""  # whose log would say more
+    fits_no_node: bool = False
 
 
 SETTING_UP = Wait(Reason.Starting, "The pods are being set up", True)
@@ -69,13 +73,15 @@ def diagnose(pod: Pod, role: Role) -> Wait | None:
         if step.state.running and step.name != GATE_CONTAINER:
             if step.restart_count:
                 message = f"Init container {step.name} has failed before, and runs again"
-                return Wait(Reason.InitContainerFailed, message, True, is_vague=True)
+                return Wait(
+                    Reason.InitContainerFailed, message, True, is_vague=True, container=step.name
+                )
             message = f"Init container {step.name} is still running"
-            return Wait(Reason.InitContainerRunning, message, True)
+            return Wait(Reason.InitContainerRunning, message, True, container=step.name)
     for container in containers:
         if container.state.waiting and container.state.waiting.reason == "CrashLoopBackOff":
             message = f"Container {container.name} keeps failing, so training has not begun"
-            return Wait(Reason.InitContainerFailed, message, True)
+            return Wait(Reason.InitContainerFailed, message, True, container=container.name)
     return SETTING_UP
 
 
@@ -104,7 +110,8 @@ def _unscheduled(pod: Pod, template: Manifest) -> Wait:
         return Wait(Reason.Unschedulable, f"No scheduler has looked at the pod{hint}", True)
     text = sentence(_PREEMPTION_DETAILS.sub("", condition.message) or condition.reason)
     if not _VOLUME.search(text):
-        return Wait(Reason.Unschedulable, f"The scheduler says: {text}")
+        is_hopeless = bool(_NO_NODE_FITS.search(condition.message))
+        return Wait(Reason.Unschedulable, f"The scheduler says: {text}", fits_no_node=is_hopeless)
     sources = (volume.get("persistentVolumeClaim") for volume in template.get("volumes") or ())
     claims = [str(source.get("claimName")) for source in sources if source]
     which = f" The template claims {listed(claims)}." if claims and '"' not in text else ""

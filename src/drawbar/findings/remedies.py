@@ -10,20 +10,23 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from drawbar.findings.catalogue import Reason
+from drawbar.findings.fitted_remedies import fitted
 from drawbar.model.job import Role
 from drawbar.model.kind import FieldPaths
-from drawbar.model.status import Finding
+from drawbar.model.status import Failure, Finding
 
 
 class Context(Struct, frozen=True, kw_only=True):
     # `script` is on a cluster too, but has flags in place of a manifest.
     audience: Literal["cluster", "local", "script"] = "cluster"
     paths: FieldPaths = FieldPaths()
+    failures: Sequence[Failure] = ()  # the job's, up to the one that the finding is about
     # What only the lifecycle knows:
     role: Role | None = None  # whose training container failed
     bypasses_mesh: bool = False
-    held_up_by: Reason | None = None  # what the job was waiting for when it timed out
+    held_up_by: Finding | None = None  # what the job was waiting for when it timed out
     workload: str = ""
+    fits_no_node: bool = False  # not even an empty one
     # What makes a suggested command ready to run:
     namespace: str = ""
     cluster_flags: Sequence[str] = ()  # --context and --kubeconfig, with their values
@@ -38,6 +41,11 @@ OUTSIDE_MESH = (
     "The pods run outside the service mesh, so meshed services may refuse them; if the program "
     "calls one, annotate the job with drawbar/mesh: keep."
 )
+_FITS_NO_NODE = (
+    "No node could take the pod even if it were empty, so only a new or repaired node would end "
+    "the wait. Ask for less in each pod, or correct nodeSelector, affinity and tolerations."
+)
+_LESS_MEMORY = "use a smaller batch or fewer data loader workers."
 _REMEDIES = {
     Reason.OperatorFault: "Ask your cluster's administrator to look at the operator's log, and "
     "report the bug.",
@@ -92,7 +100,30 @@ _REMEDIES = {
     "TopologyAffinityError means that the pod's CPUs, memory and devices do not fit the node's "
     "NUMA policy, so ask for fewer in each pod.",
     Reason.Resized: "No action is needed.",
-    Reason.OOMKilled: "Raise {memory_limit}, or use a smaller batch or fewer data loader workers.",
+    Reason.OOMKilled: "Raise {memory_limit}, or " + _LESS_MEMORY,
+    Reason.OutOfMemory: "Raise {memory_limit}, or load less at once.",
+    Reason.DataLoaderKilled: "Raise {memory_limit}, or " + _LESS_MEMORY + " If memory is not "
+    "short, set num_workers=0 to see the worker's own error.",
+    Reason.ProcessKilled: "If memory ran out, raise {memory_limit}, or " + _LESS_MEMORY,
+    Reason.GPUFault: "Report the node to your cluster's administrator, and avoid it until its GPU "
+    "is repaired.",
+    Reason.GPUUnavailable: "Ask for a GPU in resources.limits, and use an image that fits the "
+    "node's GPU and driver.",
+    Reason.DiskFull: "Free space or write to a larger volume, or write less, for example by "
+    "keeping fewer checkpoints.",
+    Reason.PermissionDenied: "Write to a volume that the container's user may write to, and point "
+    "workingDir, HOME or the output path at it.",
+    Reason.AccessDenied: "Check the name of what the program asks for, and give it credentials "
+    "that are valid and have access to that.",
+    Reason.RateLimited: "Download once, to a volume that the replicas share, and not in every "
+    "process. A token, such as HF_TOKEN, raises the limit.",
+    Reason.NameNotResolved: "Check the name's spelling. Take a replica's address from the job's "
+    "variables, such as MASTER_ADDR. For an outside name, check that pods can reach the cluster's "
+    "DNS and the internet.",
+    Reason.ServerUnreachable: "Check that the server is up and that pods may reach it, through a "
+    "proxy if need be. Or download beforehand, to a volume or into the image.",
+    Reason.BadArguments: "Correct the container's command and args. Each item of args is one "
+    "argument, so a flag and its value are two items or are joined by =.",
     Reason.StorageLimitExceeded: "Raise the ephemeral-storage limit or the emptyDir's sizeLimit, "
     "or write to a volume.",
     Reason.GPUOutOfMemory: "Use a smaller batch, mixed precision or gradient checkpointing, or "
@@ -179,7 +210,24 @@ _WITH_KUBECTL = {
 }
 _LOCAL = {
     Reason.ReplicaFailed: "Fix the error in the program. Its whole output is in the logs.",
-    Reason.InitContainerFailed: "Fix that container, or leave it out with --skip CONTAINER.",
+    Reason.InitContainerFailed: "Fix that container, or leave it out with --skip {container}.",
+    Reason.OutOfMemory: "Load less at once, or shrink the job with --workers N.",
+    Reason.DataLoaderKilled: "Use a smaller batch or fewer data loader workers. If memory is not "
+    "short, set num_workers=0 to see the worker's own error.",
+    Reason.ProcessKilled: "If memory ran out, " + _LESS_MEMORY,
+    Reason.AccessDenied: "Check the name of what the program asks for, and log in with an account "
+    "that has access to it.",
+    Reason.GPUFault: "Check this machine's GPU and its driver.",
+    Reason.GPUUnavailable: "Have the program use the CPU when it finds no GPU, or run the job on a "
+    "cluster.",
+    Reason.DiskFull: "Free space there, or write less or elsewhere.",
+    Reason.PermissionDenied: "Use a path that you may write to. For a folder of the image, say "
+    "where it is with --map /IN/IMAGE=DIR.",
+    Reason.RateLimited: "Wait, then download once and not in every process. A token, such as "
+    "HF_TOKEN, raises the limit.",
+    Reason.NameNotResolved: "Check the name's spelling and this machine's network. A cluster's own "
+    "names do not resolve here.",
+    Reason.ServerUnreachable: "Check that the server is up, and that this machine can reach it.",
     Reason.CannotStart: "Correct what the message names, or run another command with -- COMMAND.",
     Reason.CommandMissing: "The image is not used. Choose the environment that has the command "
     "with --python PATH, or say where its files are with --map /IN/IMAGE=DIR.",
@@ -189,15 +237,26 @@ _LOCAL = {
     Reason.PeerTimeout: "Look for a rank that is slow, stuck or skips a collective call.",
     Reason.PeerLost: "Look in the logs for a rank that ended early or crashed.",
 }
+_OF_MEMORY = (Reason.OOMKilled, Reason.OutOfMemory, Reason.DataLoaderKilled, Reason.ProcessKilled)
 _SCRIPT_FLAGS = {FieldPaths().memory_limit: "--memory", FieldPaths().backoff_limit: "--retries"}
 
 
 def remedy(reason: Reason, context: Context) -> str:
     """What to do about a finding. Empty for a local run, if only kubectl would help."""
-    if context.audience == "local" and (reason in _LOCAL or reason in _WITH_KUBECTL):
-        return _LOCAL.get(reason, "")
+    is_local = context.audience == "local"
+    text = fitted(reason, context.failures, context.role, is_local=is_local)
+    if is_local and (reason in _LOCAL or reason in _WITH_KUBECTL):
+        return text or _filled(_LOCAL.get(reason, ""), context)
+    if reason is Reason.Unschedulable and context.fits_no_node:
+        text = _FITS_NO_NODE
+    text = text or _filled(_REMEDIES.get(reason) or _WITH_KUBECTL[reason], context)
+    return " ".join([text, *_details(reason, context), *_shortcuts(reason, context)])
+
+
+def _filled(template: str, context: Context) -> str:
+    """The capitals are for the troubleshooting page, which is about no one job."""
     paths = context.paths
-    text = (_REMEDIES.get(reason) or _WITH_KUBECTL[reason]).format(
+    return template.format(
         suspend=paths.suspend,
         backoff_limit=paths.backoff_limit,
         memory_limit=paths.memory_limit,
@@ -208,7 +267,6 @@ def remedy(reason: Reason, context: Context) -> str:
         container=context.container or "CONTAINER",
         node=context.node or "NODE",
     )
-    return " ".join([text, *_details(reason, context), *_shortcuts(reason, context)])
 
 
 def remedy_for_reader(finding: Finding, context: Context) -> str:
@@ -216,9 +274,17 @@ def remedy_for_reader(finding: Finding, context: Context) -> str:
     reason = Reason.__members__.get(finding.reason)
     if reason is None:
         return finding.remedy
-    if reason in _WITH_KUBECTL or (context.audience == "local" and reason in _LOCAL):
+    is_local = context.audience == "local"
+    if reason in _WITH_KUBECTL and not is_local and not _is_complete(reason, context):
+        return finding.remedy  # its pod has gone
+    if reason in _WITH_KUBECTL or (is_local and reason in _LOCAL):
         return remedy(reason, context)
     return " ".join([finding.remedy, *_shortcuts(reason, context)])
+
+
+def _is_complete(reason: Reason, context: Context) -> bool:
+    names = ("pod", "container", "node")
+    return all(getattr(context, name) for name in names if f"{{{name}}}" in _WITH_KUBECTL[reason])
 
 
 def _kubectl(context: Context) -> str:
@@ -229,23 +295,23 @@ def _kubectl(context: Context) -> str:
 def _details(reason: Reason, context: Context) -> Iterator[str]:
     """Sentences from the facts that only the lifecycle has."""
     if context.held_up_by:
-        yield remedy(context.held_up_by, structs.replace(context, held_up_by=None))
+        yield context.held_up_by.remedy
     elif context.workload:
         yield f"Use `{_kubectl(context)} edit workload {context.workload}`."
-    elif reason is Reason.OOMKilled and context.role:
+    elif reason in _OF_MEMORY and context.role:
         limits = (context.role.trainer.get("resources") or {}).get("limits") or {}
         if limit := limits.get("memory"):
             yield f"The limit is now {limit}."
         else:
             yield "The template sets no limit, so a LimitRange set one or the node ran short."
-    elif reason is not Reason.OOMKilled and context.bypasses_mesh:
+    elif reason not in _OF_MEMORY and context.bypasses_mesh:
         yield OUTSIDE_MESH
 
 
 def _shortcuts(reason: Reason, context: Context) -> Iterator[str]:
     """The command or flag that sets the field which the remedy names."""
     paths = context.paths
-    field = {Reason.OOMKilled: paths.memory_limit, Reason.CrashLoop: paths.backoff_limit}
+    field = {**dict.fromkeys(_OF_MEMORY, paths.memory_limit), Reason.CrashLoop: paths.backoff_limit}
     if context.audience == "script" and (flag := _SCRIPT_FLAGS.get(field.get(reason, ""))):
         yield f"For a script, use {flag}."
     if reason is Reason.Suspended and context.resume_command:

@@ -96,7 +96,7 @@ class PlanBuilder(PlanView):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self._snapshot = snapshot
-        context = Context(paths=snapshot.job.kind.paths)
+        context = Context(paths=snapshot.job.kind.paths, namespace=snapshot.job.namespace)
         self.findings = Collector(self.status.findings, snapshot.now, context)
         self.events: list[Event] = []
         self.prepare: list[Action] = []  # all but the creation of pods and of most Services

@@ -6,7 +6,7 @@ from drawbar.common.durations import format_duration
 from drawbar.common.text import listed
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.collector import new_finding
-from drawbar.findings.log_signatures import final_exception
+from drawbar.findings.logs import final_exception
 from drawbar.model.job import Job
 from drawbar.model.pod import Pod
 from drawbar.model.status import RUNNING, Finding, moment, seconds_of

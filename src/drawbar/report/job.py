@@ -64,7 +64,7 @@ def build_report(
     pods = sorted(pods, key=lambda p: (order.get(p.metadata.labels.role, 0), len(p.name), p.name))
     rows = tuple(replica_row(job, pod, output.get(pod.name), events.get(pod.name)) for pod in pods)
     stale = (refused,) if refused else stale_status(job, pods, now)
-    context = structs.replace(context or Context(), paths=job.kind.paths)
+    context = structs.replace(context or Context(), paths=job.kind.paths, failures=status.failures)
     found = (*stale, *output_findings(job, rows, output, now), *status.findings)
     findings = tuple(_for_reader(finding, job, pods, context) for finding in found)
     first = _cause_finding(status.state, status.failures, findings)
@@ -128,6 +128,9 @@ def _for_reader(finding: Finding, job: Job, pods: Iterable[Pod], context: Contex
         context = structs.replace(
             context, pod=pod.name, node=pod.spec.node_name, container=container
         )
+    last = job.status.failures[-1] if job.status.failures else None
+    if last and last.reason == finding.reason:
+        context = structs.replace(context, pod=last.pod, container=last.container)
     return structs.replace(finding, remedy=remedies.remedy_for_reader(finding, context))
 
 

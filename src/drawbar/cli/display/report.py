@@ -8,7 +8,7 @@ from datetime import datetime
 from drawbar.common.durations import format_duration
 from drawbar.common.text import printable
 from drawbar.findings.collector import unnamed_pods
-from drawbar.findings.log_signatures import error_line
+from drawbar.findings.logs import error_line
 from drawbar.model.status import FAILED, SUCCEEDED, Finding
 from drawbar.report.job import Report, headline
 from drawbar.report.replicas import ReplicaRow

@@ -1,7 +1,20 @@
-"""Reads a container's log for the error that ended its program."""
+"""Reads a container's log for the error that ended its program.
 
-from drawbar.findings.log_signatures import SECONDARY, error_line, final_exception
-from drawbar.findings.logs.cause import Cause, read_cause
+`lines` tells processes apart. `tracebacks`, `messages` and `exits` find errors by their form, and
+`signatures` by their words. `reading` chooses among them.
+"""
+
+from drawbar.findings.logs.cause import Cause, error_line, final_exception, read_cause
+from drawbar.findings.logs.errors import SECONDARY
 from drawbar.findings.logs.excerpts import excerpt
+from drawbar.findings.logs.signatures import unresolved_name
 
-__all__ = ["SECONDARY", "Cause", "error_line", "excerpt", "final_exception", "read_cause"]
+__all__ = [
+    "SECONDARY",
+    "Cause",
+    "error_line",
+    "excerpt",
+    "final_exception",
+    "read_cause",
+    "unresolved_name",
+]

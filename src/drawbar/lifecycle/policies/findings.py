@@ -47,6 +47,7 @@ def explain_failure(snapshot: Snapshot, plan: PlanBuilder) -> None:
     if reason in _TIMEOUTS and not failure.pod:
         _explain_timeout(snapshot, plan, failure)
         return
+    context = structs.replace(context, failures=plan.status.failures, container=failure.container)
     replica = snapshot.replicas.get(failure.pod)
     if replica and (role := snapshot.roles[replica.role]).container == failure.container:
         context = structs.replace(context, role=role)
@@ -65,8 +66,7 @@ def _explain_timeout(snapshot: Snapshot, plan: PlanBuilder, failure: Failure) ->
     if failure in snapshot.job.status.failures:
         plan.findings.keep(reason)
     elif finding := held_up_by(snapshot, reason):
-        cause = Reason.__members__.get(finding.reason)
-        context = structs.replace(context, held_up_by=cause, namespace=snapshot.job.namespace)
+        context = structs.replace(context, held_up_by=finding)
     if not plan.findings.has(reason):
         plan.findings.add(reason, failures.describe(failure), context=context)
 
@@ -203,10 +203,13 @@ def _add_waits(plan: PlanBuilder, waits: Mapping[str, Wait]) -> None:
     """Add a finding for each wait. Pods that are only slow are left out beside a real cause."""
     has_cause = any(wait != SETTING_UP for wait in waits.values())
     for pod, wait in waits.items():
+        context = structs.replace(
+            plan.findings.context, container=wait.container, fits_no_node=wait.fits_no_node
+        )
         if wait.is_vague:
-            plan.findings.add_fallback(wait.reason, wait.message, [pod])
+            plan.findings.add_fallback(wait.reason, wait.message, [pod], context)
         elif wait != SETTING_UP or not has_cause:
-            plan.findings.add(wait.reason, wait.message, [pod])
+            plan.findings.add(wait.reason, wait.message, [pod], context)
 
 
 def _from_events(

@@ -1,5 +1,7 @@
 """Deals with pods whose node is lost, and with deleted pods that do not go."""
 
+from msgspec import structs
+
 from drawbar.findings.catalogue import Reason
 from drawbar.lifecycle.actions import Delete
 from drawbar.lifecycle.builder import PlanBuilder
@@ -17,7 +19,8 @@ def handle_stuck_pods(snapshot: Snapshot, plan: PlanBuilder) -> None:
         if lost and not plan.wait_until(lost.timestamp()):
             stuck = ", so its pods cannot finish terminating" if pod.is_terminating else ""
             message = f"Node {pod.spec.node_name} has stopped reporting{stuck}"
-            plan.findings.add(Reason.NodeUnreachable, message, [pod.name])
+            context = structs.replace(plan.findings.context, node=pod.spec.node_name)
+            plan.findings.add(Reason.NodeUnreachable, message, [pod.name], context)
             # The pod may still be writing checkpoints, so only the user's time-out forces it out.
             if timeout is not None and (pod.name in stale or plan.status.is_finished):
                 _force_delete(plan, pod, lost.timestamp() + timeout)

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from drawbar.common.text import head, printable, tail
+from drawbar.common.text import head
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.failures import exit_reason
+from drawbar.findings.logs import excerpt
 from drawbar.lifecycle.state.clocks import report_time
 from drawbar.model.pod import NEVER_SEEN, ContainerStatus, Pod, Terminated
 from drawbar.model.pod_history import PodVersion
@@ -63,6 +64,6 @@ def new_failure(pod: Pod, exit_: Exit, reason: Reason, time: float, message: str
         container=container.name,
         exit_code=ended.exit_code if ended else None,
         message=head(message, MAX_MESSAGE_BYTES),
-        output=tail(printable(ended.message), MAX_OUTPUT_BYTES) if ended else "",
+        output=excerpt(ended.message, MAX_OUTPUT_BYTES) if ended else "",
         init_container=any(step.name == container.name for step in pod.init_steps),
     )

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.failures import KILLED, reason_of
-from drawbar.findings.log_signatures import SECONDARY
+from drawbar.findings.logs import SECONDARY
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.lifecycle.state.replica_state import NEVER, Order, ReplicaState

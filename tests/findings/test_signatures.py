@@ -1,7 +1,8 @@
 import pytest
 
 from drawbar.findings.catalogue import Reason
-from drawbar.findings.log_signatures import error_line, recognise
+from drawbar.findings.logs import error_line, read_cause
+from drawbar.findings.logs.signatures import recognise
 
 TORCHRUN_ENDING = """\
 torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
@@ -36,43 +37,58 @@ train.py FAILED
         ("The following tasks are unhealthy (stopped sending heartbeats):", "PeerLost"),
         ("LightGBMError: Socket recv error, Connection reset by peer (code: 104)", "PeerLost"),
         ("- [allreduce.cc:39|10:21:59]: Ring allreduce small failed.", "PeerLost"),
+        ("RuntimeError: CUDA error: uncorrectable ECC error encountered", "GPUFault"),
+        ("NVRM: Xid (PCI:0000:17:00): 48, pid=7, a double error", "GPUFault"),
+        ("RuntimeError: Found no NVIDIA driver on your system.", "GPUUnavailable"),
+        ("OSError: [Errno 28] No space left on device: '/out/model.pt'", "DiskFull"),
+        ("OSError: [Errno 28] No space left on device: '/dev/shm/x'", "SharedMemoryFull"),
+        (
+            "RuntimeError: DataLoader worker (pid 9) is killed by signal: Killed.",
+            "DataLoaderKilled",
+        ),
+        ("MemoryError: Unable to allocate 90 GiB for an array", "OutOfMemory"),
+        ("OSError: [Errno 30] Read-only file system: '/data/cache'", "PermissionDenied"),
+        ("sh: can't create out.txt: Permission denied", "PermissionDenied"),
+        ("HTTPError: 403 Client Error: Forbidden for url: https://a.invalid", "AccessDenied"),
+        ("urllib.error.HTTPError: HTTP Error 429: Too Many Requests", "RateLimited"),
+        ("socket.gaierror: [Errno -2] Name or service not known", "NameNotResolved"),
+        ("URLError: <urlopen error [Errno 110] Connection timed out>", "ServerUnreachable"),
+        ("fit.py: error: unrecognized arguments: --local-rank=0", "BadArguments"),
     ],
 )
 def test_well_known_last_words(line, reason):
-    assert recognise(f"step 9\n{line}\n{TORCHRUN_ENDING}") == (Reason[reason], line)
+    cause = read_cause(f"step 9\n{line}\n{TORCHRUN_ENDING}")
+    assert (cause.reason, cause.error) == (Reason[reason], line)
 
 
 @pytest.mark.parametrize(
     "line",
     [
         "ConnectionResetError: [Errno 104] Connection reset by peer",
-        "NCCL version 2.27\nConnection reset by peer",
-        "NCCL version 2.27\rConnection reset by peer",
-        f"NCCL {'x' * 400} Broken pipe",
-        "Broken pipe, before NCCL",
         "Timed out waiting for the data store",
+        "NCCL INFO NCCL_IB_TIMEOUT set by environment to 20",
+        "RuntimeError: CUDA error: an illegal memory access was encountered",
+        "RuntimeError: CUDA error: device-side assert triggered",
+        "NVRM: Xid (PCI:0000:17:00): 31, pid=79, MMU Fault",
+        "IndexError: index 429 is out of bounds for size 403",
+        "root@worker: Permission denied (publickey).",
         "loss 0.3",
         "",
     ],
 )
 def test_other_words_are_not_taken_for_them(line):
-    assert recognise(line) is None
-
-
-def test_the_last_line_that_shows_the_reason_is_given():
-    output = "ncclRemoteError\r\n  [c10d] Broken pipe (rank 2)\r\nupload: Broken pipe\n"
-    assert recognise(output) == (Reason.PeerLost, "[c10d] Broken pipe (rank 2)")
+    assert recognise(line) is Reason.ReplicaFailed
 
 
 def test_a_cause_outranks_the_lost_connection_that_follows():
     output = "CUDA error: out of memory\n[c10d] recv failed: Connection reset by peer"
-    assert recognise(output)[0] is Reason.GPUOutOfMemory
+    assert read_cause(output).reason is Reason.GPUOutOfMemory
 
 
 @pytest.mark.parametrize(
     ("output", "line"),
     [
-        (f"[rank1]: KeyError: 'label'\n{TORCHRUN_ENDING}", "[rank1]: KeyError: 'label'"),
+        (f"[rank1]: KeyError: 'label'\n{TORCHRUN_ENDING}", "KeyError: 'label'"),
         ("one\ntwo\n---\n", "two"),
         ("", ""),
     ],
