@@ -53,6 +53,7 @@ class _MemoryFields(TypedDict, total=False):
     follows_failure: bool
     decided_time: datetime
     ungated: tuple[str, ...]
+    unmonitored: tuple[str, ...]
     quota_wait: stored.QuotaWait | None
     runtime: str
     role_retries: dict[str, int]

@@ -7,7 +7,10 @@ from drawbar.apis.registry import framework_of
 from drawbar.common.diagnostics import Diagnostic
 from drawbar.frameworks.base import Framework, shared_children
 from drawbar.lifecycle.objects.mesh import MeshDecision, decide_mesh
+from drawbar.lifecycle.objects.monitor_command import can_wrap
+from drawbar.model.env_sources import CONFIG_MAP
 from drawbar.model.job import Job, Replica, Role
+from drawbar.model.monitor_link import config_map_of
 from drawbar.model.observed import NAME_TAKEN, Observed, Refusal
 from drawbar.model.policy import JobPolicy
 from drawbar.model.settings import Settings, read_settings
@@ -72,6 +75,18 @@ class Snapshot:
         return {role.name: decide_mesh(self, role) for role in self.job.roles}
 
     @cached_property
+    def monitored_roles(self) -> list[str]:
+        """Those that should get the monitor. It cannot see ranks that a launcher starts."""
+        if not (self.settings.monitor and self.site.monitor_files) or self.policy.lead_has_output:
+            return []
+        training = (role for role in self.job.roles if self.policy.of(role.name).trains)
+        return [role.name for role in training if can_wrap(role.trainer)]
+
+    @cached_property
+    def monitor_config_map(self) -> tuple[str, str]:
+        return CONFIG_MAP, config_map_of(self.job)
+
+    @cached_property
     def borrowed(self) -> set[tuple[str, str]]:
         """Children that someone else has made, and that the job uses as they are."""
         taken = {(r.kind, r.name) for r in self.observed.refusals if r.reason == NAME_TAKEN}
@@ -84,6 +99,7 @@ class Snapshot:
             for refusal in self.observed.refusals
             if (refusal.verb == "create") != self._exists(refusal.kind, refusal.name)
             and (refusal.kind, refusal.name) not in self.borrowed
+            and (refusal.kind, refusal.name) != self.monitor_config_map
         ]
 
     def failure_restarts_all(self, replica: Replica) -> bool:

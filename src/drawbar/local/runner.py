@@ -33,6 +33,7 @@ from drawbar.model.logs import LogKey
 from drawbar.model.observed import Observed, Output
 from drawbar.model.pod import Pod
 from drawbar.model.site import Loopback, Site
+from drawbar.monitor import bundle
 from drawbar.report.replicas import LastOutput
 from drawbar.terminal.output import Terminal
 
@@ -64,7 +65,7 @@ def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
     with contextlib.ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
         signals = stack.enter_context(stop_signals(selector, terminal.stop_waiting_for_readers))
-        ports = stack.enter_context(machine.free_ports(job.size, options.size_flag))
+        ports = stack.enter_context(machine.free_ports(2 * job.size + 1, options.size_flag))
         scratch = stack.enter_context(scratch_folder())
         execs = Execs(scratch / "exec") if framework_of(job).execs_into_pods else None
         host = Host(
@@ -80,8 +81,14 @@ def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
         node = Node(job, host, gpus, selector, terminal, logs)
         stack.callback(node.close)
         processes = min((len(share) for share in gpus.values() if share), default=1)
-        port_of = dict(zip(job.replicas(), ports, strict=True))
-        site = Site(loopback=Loopback(port_of, processes, str(execs.kubectl) if execs else ""))
+        loopback = Loopback(
+            ports=dict(zip(job.replicas(), ports[: job.size], strict=True)),
+            processes=processes,
+            kubectl=str(execs.kubectl) if execs else "",
+            star_port=ports[-1],
+            control_ports=dict(zip(job.replicas(), ports[job.size : -1], strict=True)),
+        )
+        site = Site(loopback=loopback, monitor_files=bundle.files())
         run = _Run(job, site, node, selector, terminal, signals)
         run.create()
         _announce(job, node, host_python, terminal)

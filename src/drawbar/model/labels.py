@@ -10,11 +10,14 @@ REPLACEMENT = "drawbar/replacement"  # within an attempt; absent on a replica's 
 
 GATE = "drawbar/gate"  # set to let a waiting pod start
 LEAD_ADDRESS = "drawbar/lead-address"
+MONITOR_PORT = "drawbar/monitor-port"  # on a pod that has the monitor: its control port
+MONITOR_FAULT = "drawbar/monitor-fault"  # on one that could not have it: why
 DIGEST = "drawbar/digest"  # of the manifest that a child was last made from
 FIELDS = "drawbar/fields"  # those that this manifest had
 RETAINED = "drawbar/retained"  # on a claim that is meant to outlive its job
 
 GATE_CONTAINER = "drawbar-gate"
+LEAD_VARIABLE = "DRAWBAR_LEAD_ADDRESS"  # holds the annotation LEAD_ADDRESS
 
 SSH_SECRET = "kubernetes.io/ssh-auth"  # the type of a Secret to which a back end adds a key pair
 SSH_PRIVATE_KEY = "ssh-privatekey"

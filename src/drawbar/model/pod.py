@@ -23,6 +23,8 @@ class Labels(View, frozen=True):
 class Annotations(View, frozen=True):
     gate: str = field(default="", name=keys.GATE)
     digest: str = field(default="", name=keys.DIGEST)
+    monitor_port: str = field(default="", name=keys.MONITOR_PORT)
+    monitor_fault: str = field(default="", name=keys.MONITOR_FAULT)
 
 
 class Owner(View, frozen=True):

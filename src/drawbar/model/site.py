@@ -14,6 +14,8 @@ class Loopback(Struct, frozen=True):
     ports: Mapping[Replica, int]
     processes: int = 1  # how many processes fit one replica's share of the machine
     kubectl: str = ""  # a stand-in that can only `exec`, for a kind with idle roles
+    star_port: int = 0  # the monitor's
+    control_ports: Mapping[Replica, int] = {}
 
 
 class Site(Struct, frozen=True, kw_only=True):
@@ -24,3 +26,5 @@ class Site(Struct, frozen=True, kw_only=True):
     monitoring_namespaces: tuple[str, ...] = ()
     gang_scheduler: str = ""
     kubectl_image: str = ""
+    # The contents of the monitor's ConfigMap. Without them, as in a preview, no pod gets it.
+    monitor_files: Mapping[str, Mapping[str, str]] = {}

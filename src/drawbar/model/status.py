@@ -103,6 +103,7 @@ class Memory(_Stored, frozen=True):
     follows_failure: bool = False  # the attempt before did not end by a resize or a suspension
     decided_time: datetime | None = None  # when the deciding replicas were seen to succeed
     ungated: tuple[str, ...] = ()  # roles whose image cannot run the start gate
+    unmonitored: tuple[str, ...] = ()  # roles whose image has no shell to start the monitor
     quota_wait: QuotaWait | None = None
     runtime: str = ""  # a copy, as `Job.runtime`
     role_retries: dict[str, int] = {}  # where each role has a limit of its own

@@ -28,6 +28,7 @@ class PyTorch(Framework):
             masters=[master],
             deciders=job.members("Master") or job.members("Worker"),
             gate_awaits=[master],
+            lead_ignores_strangers=True,
             namespace_in_conditions=not job.count("Master"),
         )
         if "elasticPolicy" not in job.options:

@@ -70,6 +70,7 @@ class TrainJob(Framework):
                 for name, budget in setup.budgets.items()
             },
             restarts_in_place=False,  # a container that restarts in place takes its log with it
+            lead_ignores_strangers=setup.policy == "torch",
             lead_has_output=setup.policy == "mpi",
         )
 

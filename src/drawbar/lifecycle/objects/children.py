@@ -11,6 +11,7 @@ from drawbar.lifecycle.builder import PlanBuilder
 from drawbar.lifecycle.objects.updates import with_record
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.model import labels as keys
+from drawbar.model.env_sources import CONFIG_MAP
 from drawbar.model.job import Job, Replica
 from drawbar.model.kind import Manifest
 
@@ -80,6 +81,8 @@ def sync_children(
         elif existing and existing.metadata.annotations.digest != digest:
             plan.prepare.append(Update(manifest, existing.metadata.uid))
             is_settled = False
+    if snapshot.observed.children.get(CONFIG_MAP):
+        wanted.add(snapshot.monitor_config_map)  # it is never updated
     spared = (SERVICE, *snapshot.framework.create_only_kinds)
     for kind in snapshot.observed.children:
         # Pods may outlive the job's end, and stay fenced.
@@ -104,6 +107,10 @@ def release_children(snapshot: Snapshot, plan: PlanBuilder) -> None:
     specs = snapshot.framework.children(job, {}, snapshot.site) if job.roles else ()
     kept = (spec for spec in specs if spec.lifetime is not Lifetime.ACTIVE)
     sync_children(snapshot, plan, kept, is_active=False)
+    monitor = snapshot.observed.child(*snapshot.monitor_config_map)
+    is_unused = monitor and all(pod.has_stopped for pod in snapshot.observed.pods.values())
+    if monitor and is_unused and not monitor.metadata.deletion_timestamp:
+        plan.prepare.append(Delete(CONFIG_MAP, monitor.metadata.name, monitor.metadata.uid))
 
 
 def _complete(job: Job, manifest: Manifest) -> Manifest:

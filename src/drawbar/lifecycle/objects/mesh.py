@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from drawbar.lifecycle.objects.monitor_ports import star_port
 from drawbar.model.job import Role
 from drawbar.model.observed import Namespace
 
@@ -170,6 +171,8 @@ def _exclude_rank_traffic(
 ) -> None:
     """Send traffic between replicas around the proxy, and keep what was excluded already."""
     ports = _joined(*sorted({role.port for role in snapshot.job.roles if role.port}))
+    if snapshot.monitored_roles:
+        ports = _joined(ports, star_port(snapshot))
     inherited = snapshot.observed.namespace.annotations if mesh.inherits else {}
     excluded = {key: value.format(ports=ports) for key, value in mesh.excluded.items()}
     if mesh.key == _ISTIO:

@@ -14,8 +14,6 @@ from drawbar.model.env_sources import CONFIG_MAP, named_variables, supplied
 from drawbar.model.job import Replica, Role
 from drawbar.model.kind import Manifest
 
-_LEAD_VARIABLE = "DRAWBAR_LEAD_ADDRESS"
-
 
 class PodMaker:
     """Makes the pods of one role. What they share is worked out once."""
@@ -60,9 +58,9 @@ class PodMaker:
         if waits and gate.uses_lead_ip(snapshot, plan):
             # It holds the lead's name until the gate opens, in case that never happens.
             annotations = {**annotations, keys.LEAD_ADDRESS: gate.lead_address(snapshot, plan)}
-            aliases = {snapshot.policy.lead: f"$({_LEAD_VARIABLE})"}
+            aliases = {snapshot.policy.lead: f"$({keys.LEAD_VARIABLE})"}
             path = f"metadata.annotations['{keys.LEAD_ADDRESS}']"
-            variables.append(Variable(_LEAD_VARIABLE, path, from_field=True))
+            variables.append(Variable(keys.LEAD_VARIABLE, path, from_field=True))
         elif replica == snapshot.policy.lead and gate.uses_lead_ip(snapshot, plan):
             # Its own host name is in its hosts file, and so is never out of date.
             aliases = {} if self._spec.get("hostNetwork") else {replica: snapshot.names[replica]}
@@ -137,8 +135,8 @@ class PodMaker:
         own = {entry["name"] for entry in env if entry.get("value") != f"$({entry['name']})"}
         own |= supplied(self._snapshot.job, container, CONFIG_MAP)
         names = named_variables(container) - own
-        if any(v.name in names and _LEAD_VARIABLE in str(v.value) for v in variables):
-            names.add(_LEAD_VARIABLE)
+        if any(v.name in names and keys.LEAD_VARIABLE in str(v.value) for v in variables):
+            names.add(keys.LEAD_VARIABLE)
         wanted = [structs.replace(v, forced=True) for v in variables if v.name in names]
         return {**container, "env": merge_env(wanted, env)} if wanted else container
 

@@ -11,7 +11,7 @@ from drawbar.findings.catalogue import Reason
 from drawbar.frameworks.base import ChildSpec
 from drawbar.lifecycle.actions import Create, Event
 from drawbar.lifecycle.builder import PlanBuilder
-from drawbar.lifecycle.objects import children, gang, gate
+from drawbar.lifecycle.objects import children, gang, gate, monitor
 from drawbar.lifecycle.objects.children import SERVICE, lacks_service, service
 from drawbar.lifecycle.objects.fence import fence
 from drawbar.lifecycle.objects.pods import PodMaker
@@ -64,9 +64,11 @@ def create_missing(snapshot: Snapshot, plan: PlanBuilder, *, preview: bool = Fal
         role: PodMaker(snapshot, plan, snapshot.roles[role], gated=not is_open)
         for role in {replica.role for replica in missing[:limit]}
     }
+    delivery = monitor.Delivery(snapshot, plan, missing[:limit])
     made = size = 0
     while made < min(len(missing), limit) and (preview or size < _MAX_POD_BYTES):
-        pod = makers[missing[made].role].make(missing[made])
+        replica = missing[made]
+        pod = delivery.add_to(makers[replica.role].make(replica), replica)
         plan.create_pods.append(Create(pod))
         made, size = made + 1, size + len(msgspec.json.encode(pod))
     _create_services(snapshot, plan, limit, pods_done=made == len(missing))

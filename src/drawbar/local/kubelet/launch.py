@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from drawbar.lifecycle.objects.monitor_command import unwrap
 from drawbar.local.errors import Unrunnable
 from drawbar.local.interpreter import PROGRAM, search_path, without_image_paths
 from drawbar.local.kubelet.store import Store
@@ -21,6 +22,7 @@ from drawbar.local.process.processes import Launch
 from drawbar.model.kind import Manifest
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ash")
+_MESSAGE_BYTES = 4096  # as much as a kubelet reads
 
 
 class Host(Struct, frozen=True, kw_only=True):
@@ -44,7 +46,9 @@ class Launcher:
         self._gpus = gpus
         self.execs = host.execs
         self._downward = Downward(pod, {"cpu": host.cores, "memory": memory_bytes()})
-        self.volumes = Volumes(self._downward, host.store, host.scratch / pod["metadata"]["uid"])
+        folder: Path = host.scratch / pod["metadata"]["uid"]
+        self.volumes = Volumes(self._downward, host.store, folder)
+        self._message_file = folder / "termination-log"
 
     def prepare(self, container: Manifest, *, is_trainer: bool, verify: bool = True) -> Launch:
         """Prepare a container. Without `verify`, files may be missing until init containers run."""
@@ -58,6 +62,7 @@ class Launcher:
         own = container_variables(container, self._downward, host.store, options)
         paths = self.volumes.paths(container, own, options.maps)
         words = [str(word) for word in (*container["command"], *(container.get("args") or ()))]
+        prefix, words = unwrap(words)
         argv = without_image_paths([rewrite(expand(word, own), paths) for word in words])
         own = {name: rewrite(value, paths) for name, value in own.items()}
 
@@ -80,7 +85,18 @@ class Launcher:
         if (at := _script_position(argv)) and any(map(_is_login_flag, argv[1:at])):
             # A login shell sets PATH anew, which would lose the chosen environment.
             argv[at] = f'export PATH={shlex.quote(os.pathsep.join(ours))}:"$PATH"; {argv[at]}'
+        if prefix and program and (shell := shutil.which(prefix[0], path=os.defpath)):
+            self._message_file.write_bytes(b"")
+            variables["DRAWBAR_MONITOR_MESSAGE"] = str(self._message_file)
+            return Launch(shell, [*prefix, *argv], variables, str(folder))
         return Launch(program or argv[0], argv, variables, str(folder))
+
+    def termination_message(self) -> str:
+        """What the monitor wrote as the training container ended."""
+        try:
+            return self._message_file.read_bytes()[-_MESSAGE_BYTES:].decode(errors="replace")
+        except OSError:
+            return ""
 
     def _defaults(self, own: Mapping[str, str]) -> dict[str, str]:
         count = own.get("PET_NPROC_PER_NODE", "")

@@ -85,13 +85,13 @@ class Container:
         )
         self.started_at, self.restart_at = now, None
 
-    def mark_ended(self, exit_: Exit) -> None:
+    def mark_ended(self, exit_: Exit, written: str = "") -> None:
         started = self.started_at or exit_.time
         reason, message = "Completed", ""
         if exit_.start_error:
             reason, message = "StartError", exit_.start_error
         elif exit_.code:
-            reason, message = "Error", self.log.tail if self.log else ""
+            reason, message = "Error", written or (self.log.tail if self.log else "")
         ended = Terminated(exit_.code, reason, message, _at(started), _at(exit_.time))
         self.status = structs.replace(self.status, state=ContainerState(terminated=ended))
         always = self._policy == "Always" and self.part != "init"
@@ -209,7 +209,9 @@ class LocalPod:
             if process and process.exit and container.is_running:
                 if container.log:
                     container.log.flush()
-                container.mark_ended(process.exit)
+                is_trainer = container.name == self.trainer
+                written = self.launcher.termination_message() if is_trainer else ""
+                container.mark_ended(process.exit, written)
                 if self.launcher.execs:
                     self.launcher.execs.close(self.name, container.name)
                 if self._kill_at is not None:
