@@ -7,7 +7,7 @@ from msgspec import structs
 from drawbar.common.text import head
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.collector import sentence
-from drawbar.findings.logs import Cause, error_line, read_cause
+from drawbar.findings.logs import Cause, error_line, fatal_cause, read_cause
 from drawbar.model.status import Failure
 
 KILLED = 137  # the exit code for SIGKILL
@@ -29,22 +29,16 @@ _RUNTIME_ERROR = re.compile(
 _EMPTY_MESSAGES = ("Eviction API: evicting",)
 
 
-def fatal_cause(exit_code: int | None, output: str) -> Cause | None:
-    """The error that the output shows, if it is certain and fits the exit code."""
-    cause = read_cause(output)
-    if not (cause and cause.is_certain):
+def explaining_cause(failure: Failure) -> Cause | None:
+    """The error in a failure's output, unless something outside the program ended it."""
+    if not failure.exit_code or reason_of(failure) in _HAPPENED:
         return None
-    # No peer sends SIGKILL, so a lost peer in a killed program's output is one that it survived.
-    if exit_code == KILLED and cause.is_secondary:
-        return None
-    is_plain = cause.reason in (Reason.ReplicaFailed, Reason.CommandMissing)
-    return None if exit_code in _SIGNALS and cause.is_only_logged and is_plain else cause
+    return fatal_cause(failure.exit_code, failure.output)
 
 
 def with_cause(failure: Failure) -> Failure:
     """Set the fields that follow from a failure's output."""
-    cause = fatal_cause(failure.exit_code, failure.output) if failure.exit_code else None
-    if not cause or reason_of(failure) in _HAPPENED:
+    if not (cause := explaining_cause(failure)):
         return structs.replace(failure, error="", rank=None, location="")
     return structs.replace(failure, error=cause.error, rank=cause.rank, location=cause.location)
 

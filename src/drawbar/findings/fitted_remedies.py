@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from drawbar.common.text import head
 from drawbar.findings.catalogue import Reason
-from drawbar.findings.logs import Cause, read_cause, unresolved_name
+from drawbar.findings.logs import Cause, fatal_cause, read_cause, unresolved_name
 from drawbar.findings.logs.exits import SIGBUS, SIGKILL, SIGNALS, SIGTERM
 from drawbar.model.job import Role
 from drawbar.model.kind import Manifest
@@ -49,15 +49,18 @@ def fitted(
     if not failures or failures[-1].reason != reason.name or reason not in _FITTERS:
         return None
     *earlier, failure = failures
-    facts = Facts(failure, read_cause(failure.output), role, earlier, is_local)
+    facts = Facts(failure, fatal_cause(failure.exit_code, failure.output), role, earlier, is_local)
     return _FITTERS[reason](facts)
 
 
 def _program(facts: Facts) -> str | None:
     cause, code = facts.cause, facts.failure.exit_code or 0
     signal = code - 128 if code - 128 in SIGNALS else cause.signal if cause else None
-    if not (cause and cause.is_certain) or cause.signal:
-        return _signal(signal, facts) if signal else _unexplained(facts)
+    if signal and (not cause or cause.signal):
+        return _signal(signal, facts)
+    if not cause:
+        is_unsure = read_cause(facts.failure.output)
+        return "The log does not show what ended the program. Read its end." if is_unsure else None
     if "SignalException" in cause.error:
         return _signal(SIGTERM, facts)
     if _BAD_GPU_CODE.search(cause.error):
@@ -67,7 +70,7 @@ def _program(facts: Facts) -> str | None:
         )
     if "No such file or directory" in cause.error and not facts.is_local:
         return _missing_file(facts)
-    return f"Fix the error at {cause.file}:{cause.line}." if cause.file else None
+    return None
 
 
 def _signal(signal: int, facts: Facts) -> str:
@@ -83,12 +86,6 @@ def _signal(signal: int, facts: Facts) -> str:
         f"Native code crashed. {'Check' if facts.cause and facts.cause.file else where} that the "
         "libraries' builds match one another and the hardware."
     )
-
-
-def _unexplained(facts: Facts) -> str | None:
-    if not facts.cause:
-        return None
-    return "The log does not show what ended the program. Read its end, and print errors there."
 
 
 def _missing_file(facts: Facts) -> str:
@@ -176,7 +173,10 @@ def _gpu_fault(facts: Facts) -> str | None:
 def _gpu_unavailable(facts: Facts) -> str | None:
     if re.search("ordinal|Duplicate GPU", facts.said):
         return "Start no more processes in a pod than it has GPUs, and choose one by LOCAL_RANK."
-    if re.search("kernel image|insufficient|too old|not compiled", facts.said):
+    if (
+        re.search("kernel image|insufficient|too old|not compiled", facts.said)
+        and not facts.is_local
+    ):
         return "Use a build of the framework that fits this GPU and its driver."
     if facts.role and not gpu_count(pod_amounts(facts.role.pod_spec)):
         return "The template asks for no GPU. Add one to resources.limits, as in nvidia.com/gpu: 1."

@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from drawbar.common.durations import format_duration
-from drawbar.common.text import listed
+from drawbar.common.text import head, listed
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.collector import new_finding
-from drawbar.findings.logs import final_exception
+from drawbar.findings.logs import final_exception, unresolved_name
 from drawbar.model.job import Job
 from drawbar.model.pod import Pod
 from drawbar.model.status import RUNNING, Finding, moment, seconds_of
 from drawbar.report.replicas import LastOutput, ReplicaRow
 
 _SILENCE_SECONDS = 600  # of every replica
+_FAILED_LOOKUPS = 3  # PyTorch warns once about a name that has no IPv6 address, and goes on
 _LAG_SECONDS = 120  # far past the start-up allowance, and past most differences between clocks
 
 
@@ -41,6 +42,7 @@ def output_findings(
     """Find a traceback or a long silence in the output of pods that look healthy."""
     everyone = [row.pod for row in rows if row.state == "Running"]
     running = [pod for pod in everyone if pod in output]
+    yield from _unresolved_names(job, {pod: output[pod].text for pod in running})
     if not running or not job.status.holds(RUNNING):
         return
     raised = {
@@ -58,6 +60,29 @@ def output_findings(
     if last and now - last >= _SILENCE_SECONDS and running == everyone:
         message = f"No replica has printed anything for {format_duration(now - last)}."
         yield new_finding(Reason.Silent, message, running, moment(last))
+
+
+def _unresolved_names(job: Job, logs: Mapping[str, str]) -> Iterator[Finding]:
+    """Find replicas that keep looking up a name which is none of the job's."""
+    roles = job.roles if logs else ()
+    own = {
+        job.name,
+        *(job.host_name(replica).partition(".")[0] for role in roles for replica in role.members),
+    }
+    wanted: dict[str, str] = {}
+    for pod, log in logs.items():
+        names = [unresolved_name(line[-1000:]) for line in log.rstrip().split("\n")[-40:]]
+        name = next(filter(None, reversed(names[-2:])), "")
+        is_own = name.partition(".")[0] in own
+        if name and names.count(name) >= _FAILED_LOOKUPS and not is_own:
+            wanted[pod] = name
+    if wanted:
+        name = next(iter(wanted.values()))
+        pods = [pod for pod in wanted if wanted[pod] == name]
+        message = (
+            f"{listed(pods)} cannot resolve {head(name, 260)}, which is not one of the job's names."
+        )
+        yield new_finding(Reason.NameNotResolved, message, pods)
 
 
 def last_change(pod: Pod, default: float) -> float:

@@ -12,7 +12,7 @@ from drawbar.common.durations import format_duration
 from drawbar.common.text import counted, listed
 from drawbar.findings import remedies
 from drawbar.findings.catalogue import Reason, blocks
-from drawbar.findings.failures import culprit_of, describe, reason_of
+from drawbar.findings.failures import culprit_of, describe, explaining_cause, reason_of
 from drawbar.findings.remedies import Context
 from drawbar.model.job import Job
 from drawbar.model.observed import PodEvent
@@ -33,6 +33,9 @@ class Report(Struct, frozen=True, rename="camel", kw_only=True):
     cause: str = ""
     remedy: str = ""
     culprit: str = ""  # the pod that the cause names
+    error: str = ""  # that ended the culprit's program, if its output shows one
+    rank: int | None = None  # that had the error
+    location: str = ""  # of the error in the user's own code
     last_lines: tuple[str, ...] = ()  # of the culprit
     findings: tuple[Finding, ...] = ()  # the root cause first
     replicas: tuple[ReplicaRow, ...] = ()
@@ -69,12 +72,13 @@ def build_report(
     findings = tuple(_for_reader(finding, job, pods, context) for finding in found)
     first = _cause_finding(status.state, status.failures, findings)
     cause, remedy, culprit, words = "", "", "", ""
+    blamed = None
     if not (status.state or refused):
         cause, remedy = "The job has no status, so no operator has seen it.", remedies.NO_OPERATOR
     elif fatal := _fatal_failure(job):
         cause = first.message if first else describe(fatal)
         remedy = first.remedy if first else remedies.remedy(reason_of(fatal), context)
-        culprit, words = fatal.pod, fatal.output
+        culprit, words, blamed = fatal.pod, fatal.output, fatal
     elif status.holds(FAILED):
         cause = next(c.message for c in status.conditions if c.type == FAILED)
     elif first:
@@ -82,9 +86,10 @@ def build_report(
         culprit = first.pods[0] if first.count == 1 and first.pods else ""
         latest = status.failures[-1] if status.failures else None
         if latest and (latest.pod, latest.reason) == (culprit, first.reason):
-            words = latest.output  # the pod of that name may be a new one by now
+            words, blamed = latest.output, latest  # the pod of that name may be a new one by now
     if not words and culprit in output:
         words = output[culprit].text
+    told = explaining_cause(blamed) if blamed else None
     return Report(
         kind=job.kind.name,
         namespace=job.namespace,
@@ -94,6 +99,9 @@ def build_report(
         cause=cause,
         remedy=remedy,
         culprit=culprit,
+        error=told.error if told else "",
+        rank=told.rank if told else None,
+        location=told.location if told else "",
         last_lines=tuple(words.strip("\n").rstrip().splitlines()[-_LAST_LINES:]),
         findings=findings,
         replicas=rows,

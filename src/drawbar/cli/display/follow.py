@@ -160,7 +160,8 @@ async def _show_ending(connection: Connection, view: JobView, terminal: Terminal
 
 
 def _with_code_remedy(job: Job, report: Report) -> Report:
-    refusals = [line for line in report.last_lines if _CANNOT_WRITE.search(line)]
+    lines = [report.error] if report.error else report.last_lines
+    refusals = [line for line in lines if _CANNOT_WRITE.search(line)]
     if code.config_map_of(job) and refusals and not _ELSEWHERE.search(refusals[-1]):
         return structs.replace(report, remedy=for_read_only_code(code.FOLDER))
     return report

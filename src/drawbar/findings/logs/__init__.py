@@ -4,7 +4,7 @@
 `signatures` by their words. `reading` chooses among them.
 """
 
-from drawbar.findings.logs.cause import Cause, error_line, final_exception, read_cause
+from drawbar.findings.logs.cause import Cause, error_line, fatal_cause, final_exception, read_cause
 from drawbar.findings.logs.errors import SECONDARY
 from drawbar.findings.logs.excerpts import excerpt
 from drawbar.findings.logs.signatures import unresolved_name
@@ -14,6 +14,7 @@ __all__ = [
     "Cause",
     "error_line",
     "excerpt",
+    "fatal_cause",
     "final_exception",
     "read_cause",
     "unresolved_name",

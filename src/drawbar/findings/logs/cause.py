@@ -7,6 +7,7 @@ from msgspec import Struct
 from drawbar.common.text import head
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.logs.errors import SECONDARY, Error, Form
+from drawbar.findings.logs.exits import SIGKILL, SIGNALS
 from drawbar.findings.logs.memory import Memory
 from drawbar.findings.logs.reading import Reading
 
@@ -47,6 +48,19 @@ _causes = Memory[Cause | None]()
 def read_cause(log: str) -> Cause | None:
     """The error that ended the program whose output ends in `log`, if the log shows one."""
     return _causes.recall(log, lambda: as_cause(Reading(log).choose()))
+
+
+def fatal_cause(exit_code: int | None, output: str) -> Cause | None:
+    """The error that the output shows, if it is certain and fits the exit code."""
+    cause = read_cause(output)
+    if not (cause and cause.is_certain):
+        return None
+    signal = (exit_code or 0) - 128
+    # No peer sends SIGKILL, so a lost peer in a killed program's output is one that it survived.
+    if signal == SIGKILL and cause.is_secondary:
+        return None
+    is_plain = cause.reason in (Reason.ReplicaFailed, Reason.CommandMissing)
+    return None if signal in SIGNALS and cause.is_only_logged and is_plain else cause
 
 
 def as_cause(chosen: tuple[Error, bool] | None) -> Cause | None:

@@ -89,6 +89,8 @@ def find_exits(lines: Sequence[Line]) -> list[Error]:
 def torchrun_summary(lines: Sequence[Line], echo: Error) -> list[Line]:
     """The lines of the table that is the message of a ChildFailedError."""
     start = echo.line.number + 1
+    if not any(each.text.startswith("====") for each in lines[start : start + 8]):
+        return []
     own = [e for e in lines[start : start + _MAX_SUMMARY_LINES] if e.source == echo.line.source]
     rules = [at for at, each in enumerate(own) if _RULE.match(each.text) and each.text[0] == "="]
     return own[: rules[1] + 1] if len(rules) > 1 and rules[0] == 0 else []

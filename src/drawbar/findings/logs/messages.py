@@ -63,7 +63,7 @@ def find_logged(lines: Sequence[Line], taken: set[int]) -> list[Error]:
     has_usage = any(line.text.lstrip().lower().startswith("usage: ") for line in lines[-400:])
     free = [line for line in lines if line.number not in taken and line.text[:2] != "  "]
     for line in reversed(free[-_MAX_LOGGED_LINES:]):
-        if line.source in went_on or "elastic" in line.text[:120]:
+        if line.source in went_on:
             continue
         if error := _logged(line, lines, has_usage=has_usage):
             errors.append(error)
@@ -81,7 +81,8 @@ def _logged(line: Line, lines: Sequence[Line], *, has_usage: bool) -> Error | No
         usage = (each for each in reversed(lines[-400:]) if "usage: " in each.text.lower())
         error.evidence |= {each.number for each in [next(usage, line)]}
         return error
-    if reason is Reason.ReplicaFailed and not _READS_AS_ERROR.search(line.text):
+    is_error = _READS_AS_ERROR.search(line.text) and "elastic" not in line.text[:120]
+    if reason is Reason.ReplicaFailed and not is_error:
         return None
     if _SURVIVED.search(line.text[:160].lower()):
         return None

@@ -27,6 +27,7 @@ _SIGNATURES = {
     Reason.GPUOutOfMemory: [
         *_any("cuda_error_out_of_memory", "cudamalloc failed", "cudamalloc retry failed"),
         *_any("_status_alloc_failed", "oom when allocating tensor", "cudaerrormemoryallocation"),
+        *_any("errors_impl.resourceexhaustederror: graph execution error"),
         *_any("out of memory", near=r"cuda|\b(?:hip|xpu|npu|mps|gpu)\b|resource_exhausted"),
     ],
     Reason.GPUUnavailable: [
@@ -89,6 +90,7 @@ _SIGNATURES = {
         *_any("wait timeout after", "rendezvoustimeouterror", "failed to pass monitoredbarrier"),
         *_any("timed out ", near=r"timed out (?:waiting|after) \d+ ?(?:ms|seconds)"),
         *_any("timed out initializing process group", "barrier timed out"),
+        *_any("deadline_exceeded", near=rf"{_TRANSPORT}|barrier|registertask"),
         *_any("timeout", "timed out", near=rf"(?:{_TRANSPORT}).*(?<![_=])time(?:d )?out(?![_=])"),
     ],
     Reason.PeerLost: [
@@ -101,6 +103,7 @@ _SIGNATURES = {
         *_any("communicator was aborted", "horovod has been shut down"),
         *_any("lost communication with a remote daemon"),
         *_any("tasks are unhealthy (stopped sending heartbeats)"),  # TensorFlow and JAX
+        *_any("unavailableerror", near="socket closed|connection reset|to all addresses"),
         *_any("jax distributed service detected fatal errors"),
         *_any("lightgbmerror: socket ", "[fatal] socket ", near="(?:recv|send) error"),
         *_any("]: ring all", near="ring all(?:reduce|gather).{0,20} failed"),
