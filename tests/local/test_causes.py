@@ -50,7 +50,7 @@ def test_a_pytorch_job(project, packages, command, expected):
     if command.endswith("full") and sys.platform != "linux":
         pytest.skip("needs /dev/full")
     shutil.copy(Path(__file__).with_name("failing.py"), project.root)
-    manifest = job(command, nprocPerNode="2")
+    manifest = job(command, nprocPerNode="1" if ALONE in command else "2")
     told = cause_and_remedy(project.run(manifest, "--python", environment(packages), status=1))
     assert [each for each in expected if each not in told] == [], told
 
