@@ -411,8 +411,8 @@ class World:
         status, policy = pod["status"], pod["spec"]["restartPolicy"]
         mains = status["containerStatuses"]
         codes = [c["state"].get("terminated", {}).get("exitCode") for c in mains]
-        inits = [c["state"].get("terminated", {}) for c in status["initContainerStatuses"]]
-        if policy == "Never" and any(ended.get("exitCode") for ended in inits):
+        inits = [c.state.terminated for c in msgspec.convert(pod, Pod).init_steps]
+        if policy == "Never" and any(ended and ended.exit_code for ended in inits):
             status["phase"] = "Failed"
         elif any("waiting" in c["state"] and "lastState" not in c for c in mains):
             status["phase"] = "Pending"

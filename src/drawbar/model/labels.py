@@ -13,6 +13,7 @@ LEAD_ADDRESS = "drawbar/lead-address"
 MONITOR_PORT = "drawbar/monitor-port"  # on a pod that has the monitor: its control port
 MONITOR_FAULT = "drawbar/monitor-fault"  # on one that could not have it: why
 DIGEST = "drawbar/digest"  # of the manifest that a child was last made from
+TEMPLATE = "drawbar/template"  # on a pod: the digest of the template that it was made from
 FIELDS = "drawbar/fields"  # those that this manifest had
 RETAINED = "drawbar/retained"  # on a claim that is meant to outlive its job
 

@@ -23,6 +23,7 @@ class Labels(View, frozen=True):
 class Annotations(View, frozen=True):
     gate: str = field(default="", name=keys.GATE)
     digest: str = field(default="", name=keys.DIGEST)
+    template: str = field(default="", name=keys.TEMPLATE)
     monitor_port: str = field(default="", name=keys.MONITOR_PORT)
     monitor_fault: str = field(default="", name=keys.MONITOR_FAULT)
 

@@ -9,6 +9,7 @@ from drawbar.lifecycle.builder import PlanView
 from drawbar.lifecycle.objects import gang, gate
 from drawbar.lifecycle.objects.children import child_metadata
 from drawbar.lifecycle.snapshot import Snapshot
+from drawbar.lifecycle.state.templates import template_digest
 from drawbar.model import labels as keys
 from drawbar.model.env_sources import CONFIG_MAP, named_variables, supplied
 from drawbar.model.job import Replica, Role
@@ -25,6 +26,7 @@ class PodMaker:
         gang_labels, gang_annotations = gang.marks(snapshot, role)
         self._labels = {**mesh.labels, **gang_labels, keys.ATTEMPT: str(plan.attempt)}
         self._annotations = {**mesh.annotations, **gang_annotations}
+        self._annotations[keys.TEMPLATE] = template_digest(role)
         self._finalizers = template.get("metadata", {}).get("finalizers")
         # A template copied from a live pod must not bring that pod's marks along.
         for key in (keys.JOB_ROLE, keys.REPLACEMENT):
@@ -66,8 +68,7 @@ class PodMaker:
             aliases = {} if self._spec.get("hostNetwork") else {replica: snapshot.names[replica]}
         peers = Peers(snapshot.job, snapshot.site, aliases, self._addresses)
         variables += snapshot.framework.variables(snapshot.job, replica, peers)
-        if annotations:
-            metadata["annotations"] = annotations
+        metadata["annotations"] = annotations
         if self._finalizers:
             metadata["finalizers"] = self._finalizers
 

@@ -45,7 +45,7 @@ def mark_running(snapshot: Snapshot, plan: PlanBuilder) -> None:
 
 
 def mark_restarting(snapshot: Snapshot, plan: PlanBuilder, why: str) -> None:
-    message = f"{_subject(snapshot)} is restarting because {why}"
+    message = _because(snapshot, RESTARTING, why)
     _announce(plan, _condition(snapshot, plan, RESTARTING, message), RUNNING)
 
 
@@ -71,7 +71,26 @@ def mark_succeeded(snapshot: Snapshot, plan: PlanBuilder) -> None:
 
 def mark_failed(snapshot: Snapshot, plan: PlanBuilder, why: str, failure: Failure) -> None:
     plan.add_failure(failure)
-    _finish(snapshot, plan, FAILED, f"{_subject(snapshot)} has failed because {why}")
+    _finish(snapshot, plan, FAILED, _because(snapshot, FAILED, why))
+
+
+def reword(snapshot: Snapshot, plan: PlanBuilder, type_: str, why: str) -> None:
+    """Give another cause in the Failed or Restarting condition, and in its unsent Event."""
+    if not (old := plan.status.condition(type_)):
+        return
+    message = head(_because(snapshot, type_, why), MAX_MESSAGE_BYTES)
+    new = structs.replace(old, message=message)
+    plan.set_status(conditions=tuple(new if c is old else c for c in plan.status.conditions))
+    plan.events = [
+        structs.replace(event, message=message) if event.reason == old.reason else event
+        for event in plan.events
+    ]
+
+
+def _because(snapshot: Snapshot, type_: str, why: str) -> str:
+    return (
+        f"{_subject(snapshot)} {'has failed' if type_ == FAILED else 'is restarting'} because {why}"
+    )
 
 
 def _finish(snapshot: Snapshot, plan: PlanBuilder, type_: str, message: str) -> None:

@@ -15,7 +15,7 @@ import msgspec
 
 from drawbar.kube.client import Client, LogOptions
 from drawbar.kube.errors import Forbidden, KubeError
-from drawbar.kube.events import latest_event
+from drawbar.kube.events import SeenEvent, latest_event, list_events
 from drawbar.kube.transport import Receive
 from drawbar.model.job import Job
 from drawbar.model.observed import PodEvent
@@ -61,6 +61,10 @@ class PodReader:
         async with self._events_limit:
             event = await latest_event(self._client, pod.metadata.namespace, pod.metadata.uid)
         return PodEvent(event.reason, event.message) if event else None
+
+    async def events(self, namespace: str, uid: str) -> list[SeenEvent]:
+        async with self._events_limit:
+            return await list_events(self._client, namespace, uid)
 
     async def last_line_time(self, pod: Pod, container: str) -> float:
         """The last log line's time, or 0. Raises ValueError if the kubelet sent an error text."""
