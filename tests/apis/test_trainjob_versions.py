@@ -308,7 +308,7 @@ def test_check_tells_when_trainer_sizes_an_mpi_job_otherwise(
     assert all(f"has {ours}, where" in each and f"for {theirs};" in each for each in told)
 
 
-TUNER = "torchtune-qwen2.5-1.5b"
+TUNER = "torchtune-own2.5-1.5b"
 LORA = "model.lora_attn_modules=[q_proj]"
 MEET = "--rdzv_endpoint=job-node-0-0.job:29500"
 ONE_GPU = {"limits": {"nvidia.com/gpu": 1}}
@@ -317,15 +317,15 @@ ONE_GPU = {"limits": {"nvidia.com/gpu": 1}}
 @pytest.mark.parametrize(
     ("nodes", "resources", "args", "words"),
     [
-        (1, ONE_GPU, [], "full_finetune_single_device --config qwen2_5/1.5B_full_single_device"),
-        (1, GPUS, [], f"{MEET} full_finetune_distributed --config qwen2_5/1.5B_full"),
-        (2, GPUS, [], f"{MEET} full_finetune_distributed --config qwen2_5/1.5B_full_multinode"),
-        (1, GPUS, [LORA], f"{MEET} lora_finetune_distributed --config qwen2_5/1.5B_lora"),
+        (1, ONE_GPU, [], "full_finetune_single_device --config own2_5/1.5B_full_single_device"),
+        (1, GPUS, [], f"{MEET} full_finetune_distributed --config own2_5/1.5B_full"),
+        (2, GPUS, [], f"{MEET} full_finetune_distributed --config own2_5/1.5B_full_multinode"),
+        (1, GPUS, [LORA], f"{MEET} lora_finetune_distributed --config own2_5/1.5B_lora"),
         (
             1,
             {},
             [LORA, "model.quantize_base=True"],
-            "lora_finetune_single_device --config qwen2_5/1.5B_qlora_single_device",
+            "lora_finetune_single_device --config own2_5/1.5B_qlora_single_device",
         ),
     ],
 )
@@ -346,3 +346,32 @@ def test_tune_run_that_cannot_be_completed_is_refused(name, words):
     job = trainjob(uses=name, command=["tune", "run"], args=[LORA])
     (problem,) = read_job(job, [runtime(name=name)]).problems
     assert words in problem.message
+
+
+QLORA = [LORA, "model.quantize_base=True"]
+
+
+def stock_tuning(model, nodes, gpus, args):
+    return trainjob(
+        nodes,
+        spec={"runtimeRef": {"name": f"torchtune-{model}"}},
+        command=["tune", "run"],
+        args=args,
+        resourcesPerNode={"limits": {"nvidia.com/gpu": gpus}},
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "nodes", "gpus", "args", "refused"),
+    [
+        ("llama3.2-1b", 2, 2, [], ["numNodes"]),
+        ("qwen2.5-1.5b", 2, 1, [], ["numNodes"]),
+        ("llama3.2-3b", 1, 2, QLORA, ["resourcesPerNode"]),
+        ("llama3.2-3b", 1, 1, QLORA, []),
+        ("qwen2.5-1.5b", 1, 1, QLORA, ["args"]),
+        ("qwen2.5-1.5b", 1, 2, [*QLORA, "model.use_dora=True"], []),
+    ],
+)
+def test_a_config_that_torchtune_lacks_is_refused_at_once(model, nodes, gpus, args, refused):
+    job = read_job(stock_tuning(model, nodes, gpus, args), [])
+    assert [each.path for each in job.problems] == [f"spec.trainer.{key}" for key in refused]

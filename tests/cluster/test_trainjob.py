@@ -15,6 +15,7 @@ from tests.support.cluster.fitting import fit, shell_pod
 from tests.support.environments import environment
 from tests.support.mpi import mpi_environment
 from tests.support.tools import conda_env
+from tests.support.trainjob import SHIPPED
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.cluster, pytest.mark.frameworks]
@@ -95,7 +96,7 @@ def test_the_sdk_trains_on_two_nodes_through_a_killed_rank(
 ):
     """The MPI jobs are asked for so that they run meanwhile."""
     cluster, namespace, running = drawbar_cluster, cluster_namespace, notebook()
-    assert running["runtimes"] == ["jax-distributed", "torch-distributed", "xgboost-distributed"]
+    assert running["runtimes"] == SHIPPED
     assert running["steps"] == {"node-0": "Running", "node-1": "Running"}
     pods = cluster.pods(namespace)
     assert {pod["spec"]["nodeName"] for pod in pods.values()} == {"node1", "node2"}

@@ -317,7 +317,8 @@ def test_what_is_overridden_or_never_runs_is_told(its_runtime, paths):
 def test_every_shipped_runtime_makes_a_valid_job():
     for shipped in APIS["TrainJob"].shipped_runtimes():
         job = read_job(trainjob(spec={"runtimeRef": {"name": shipped["metadata"]["name"]}}), [])
-        assert (job.problems, job.size) == ((), 2)
+        assert (job.problems, len(job.members("launcher", "node"))) == ((), 2)
+        assert list(APIS["TrainJob"].framework.ignored_fields(job)) == []
 
 
 def places(value):

@@ -14,13 +14,12 @@ from tests.install.test_access import allowed
 from tests.operator.users import User
 from tests.support.apiserver import ApiServer
 from tests.support.operator import Operator
-from tests.support.trainjob import API, initialized, mpi_runtime, part, runtime, trainjob
+from tests.support.trainjob import API, SHIPPED, initialized, mpi_runtime, part, runtime, trainjob
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
 
 ACCOUNT = "system:serviceaccount:drawbar-system:drawbar"
-SHIPPED = ["jax-distributed", "torch-distributed", "xgboost-distributed"]
 NODES = ["job-node-0-0", "job-node-0-1"]
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/trainjobs.trainer.kubeflow.org"
 
@@ -229,8 +228,8 @@ def test_a_namespaced_install_ships_runtimes_of_its_own(fresh, undo, tmp_path):
     flags = ["--enable-scheme=TrainJob", f"--namespace={home}"]
     with Operator(fresh, *flags, kubeconfig=kubeconfig) as own:
         eventually(lambda: runtimes(fresh, f"namespaces/{home}/trainingruntimes") == SHIPPED)
-        user.apply(trainjob(spec={"runtimeRef": {"name": SHIPPED[1]}}))
-        user.apply(trainjob(name="other", uses=SHIPPED[1]))
+        user.apply(trainjob(spec={"runtimeRef": {"name": "torch-distributed"}}))
+        user.apply(trainjob(name="other", uses="torch-distributed"))
         user.kubelet.pod("other-node-0-0")
         wait_for(user, "reason", "RuntimeMissing")
         # The first status may be from before the operator's watch saw the runtime that it made.

@@ -15,6 +15,10 @@ from drawbar.model.kind import Manifest
 COMMAND = ["tune", "run"]
 _RUNTIME_NAME = re.compile(r"[^-]+-([^-]+)-([^-]+)")  # torchtune-llama3.2-1b
 _PATHS = ("output_dir", "tokenizer.path", "tokenizer.merges_file", "checkpointer.checkpoint_dir")
+# What torchtune has no config for, among the models of the shipped runtimes.
+_ONE_NODE_ONLY = ("llama3_2/1B", "llama3_2/3B", "qwen2_5/1.5B")
+_QLORA_ON_ONE_DEVICE = ("llama3_2/1B", "llama3_2/3B")
+_NO_QLORA = ("qwen2_5/1.5B",)
 
 
 def is_asked_for(job: Job) -> bool:
@@ -37,20 +41,39 @@ def problems(job: Job) -> Iterator[Diagnostic]:
             "`tune run`; use a runtime named like torchtune-llama3.2-1b, or write the whole "
             "command, with its recipe and --config",
         )
-    elif role.replicas > 1 and _method(role) != "full":
-        message = f"got {role.replicas}, and torchtune has no LoRA config for several; write 1"
+    else:
+        yield from _missing_config(job, role)
+
+
+def _missing_config(job: Job, role: Role) -> Iterator[Diagnostic]:
+    """Refuse what `tune` would fail at, only after the model has been downloaded."""
+    model, method = _model(job), _method(role)
+    if role.replicas > 1 and (method != "full" or model in _ONE_NODE_ONLY):
+        what = model if method == "full" else "LoRA"
+        message = f"got {role.replicas}, and torchtune has no {what} config for several; write 1"
         yield Diagnostic("spec.trainer.numNodes", message)
+    elif method == "qlora" and model in _NO_QLORA:
+        message = f"asks for QLoRA, for which torchtune has no {model} config; remove quantize_base"
+        yield Diagnostic("spec.trainer.args", message)
+    elif method == "qlora" and model in _QLORA_ON_ONE_DEVICE and not _is_one_device(job, role):
+        yield Diagnostic(
+            "spec.trainer.resourcesPerNode",
+            f"gives several processes, and torchtune's QLoRA config for {model} is for one; "
+            "ask for 1 GPU, or remove quantize_base",
+        )
+
+
+def _is_one_device(job: Job, role: Role) -> bool:
+    gpus = processes.gpus(processes.training_amounts(role))
+    return role.replicas == 1 and 1 in (processes.per_torch_node(job, role), gpus)
 
 
 def template(role: Role, peers: Peers) -> Manifest:
     job, lead = peers.job, role.members[0]
-    count = processes.per_torch_node(job, role)
-    gpus = processes.gpus(processes.training_amounts(role))
-    is_one_device = role.replicas == 1 and 1 in (count, gpus)
     method = _method(role)
     recipe = "full_finetune" if method == "full" else "lora_finetune"
     config = f"{_model(job)}_{method}"
-    if is_one_device:
+    if _is_one_device(job, role):
         words = [f"{recipe}_single_device", "--config", f"{config}_single_device"]
     else:
         config += "_multinode" if role.replicas > 1 else ""
@@ -61,13 +84,18 @@ def template(role: Role, peers: Peers) -> Manifest:
 
 
 def _model(job: Job) -> str:
+    return model_of(job.runtime_ref.name if job.runtime_ref else "")
+
+
+def model_of(runtime_name: str) -> str:
     """The start of the name of a torchtune config, such as `llama3_2/1B`."""
-    match = _RUNTIME_NAME.fullmatch(job.runtime_ref.name if job.runtime_ref else "")
+    match = _RUNTIME_NAME.fullmatch(runtime_name)
     return f"{match[1].replace('.', '_')}/{match[2].upper()}" if match else ""
 
 
 def _method(role: Role) -> str:
-    given = dict(word.lower().partition("=")[::2] for word in role.trainer.get("args", ()))
+    pairs = (word.lower().partition("=") for word in role.trainer.get("args", ()))
+    given = {key: value.strip() for key, _, value in pairs}
     if given.get("model.quantize_base") == "true" and given.get("model.use_dora") != "true":
         return "qlora"
     return "lora" if "model.lora_attn_modules" in given else "full"
