@@ -89,6 +89,7 @@ def describe(failure: Failure) -> str:
     signal = f" ({_SIGNALS[failure.exit_code]})" if failure.exit_code in _SIGNALS else ""
     text = f"{who} exited with code {failure.exit_code}{signal}"
     if cause := fatal_cause(failure.exit_code, failure.output):
+        text = text.removesuffix(signal) if cause.signal else text
         told = f"{sentence(f'{text}: {cause.error}')} {_origin(cause)}"
     elif signal:  # what a killed program printed last is seldom why it was killed
         told = sentence(text)

@@ -20,6 +20,7 @@ _MAX_LOGGED_LINES = 200  # from the end
 _READS_AS_ERROR = re.compile(
     r"(?:Error|Exception)(?::(?! *\d*\.\d+$)|$)"
     r"|\b(?:error|fatal|ERROR|FATAL|Fatal|CRITICAL)\b *[:\]|-]|^ERROR "
+    r"|^Error (?!executing job)"
     r"|^\[?E\d{0,4} |Check failed|Assertion .{1,200} failed|panicked at|NCCL WARN"
     r"|^(?:free|malloc|munmap_chunk)\(\): |^double free|error while loading shared"
     r"|^[\w./-]+: .*(?:No such file|can't |cannot |[Ss]yntax error|unbound variable|Illegal opt)"
@@ -48,7 +49,8 @@ def find_aborts(lines: Sequence[Line]) -> Iterator[Error]:
             if at is None:
                 yield _abort(line, thrown[0], [])
                 continue
-            error = _abort(rest[at], f"{thrown[1]}: {_what(rest[at])}", rest[at + 1 :])
+            text = f"{thrown[1]}: {_what(rest[at])}".removesuffix(f": {thrown[1]}")
+            error = _abort(rest[at], text, rest[at + 1 :])
             error.evidence.add(line.number)
             error.extent.insert(0, line.number)
             yield error
@@ -99,7 +101,7 @@ def _mpi_refusal(line: Line, lines: Sequence[Line]) -> Error:
             break
         own.append(each)
     text = " ".join(each.text.strip() for each in own).partition(". ")[0].rstrip(":")
-    error = error_at(line, Form.EXIT if "daemon" in text else Form.LOGGED, text, recognise(text))
+    error = error_at(line, Form.EXIT if "daemon" in text else Form.ABORT, text, recognise(text))
     error.evidence = {each.number for each in own}
     error.extent = [line.number, *(each.number for each in _following(line, lines))]
     return error

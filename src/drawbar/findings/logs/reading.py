@@ -6,7 +6,7 @@ survived never outranks a plain exception which it did not.
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.logs import exits, messages
@@ -134,7 +134,9 @@ class Reading:
         partial, logged = _of(own, Form.PARTIAL), _of(own, Form.LOGGED)
         if self.exit and self.exit.code not in (None, *_NO_COMMAND_CODES):
             logged = [e for e in logged if e.reason is not Reason.CommandMissing]
-        if logged and logged[-1].is_known:
+        if logged and (
+            logged[-1].is_known or (partial and partial[-1].reason is Reason.ModuleMissing)
+        ):
             is_later = not partial or logged[-1].line.number > partial[-1].line.number
             if is_later and not (partial and partial[-1].reason is logged[-1].reason):
                 return logged[-1]
@@ -148,8 +150,10 @@ class Reading:
         return next(reversed(partial or echoes or ([] if lost else logged)), self.exit)
 
     def _preferred(self, errors: Sequence[Error]) -> Error:
-        """The error of the process that the launcher saw fail first, or else the first."""
-        return next((e for e in errors if self.exit and _is_same_rank(e, self.exit)), errors[0])
+        """A broken GPU, which no other error causes, or the first failure that a launcher saw."""
+        faults = (e for e in errors if e.reason is Reason.GPUFault)
+        named = (e for e in errors if self.exit and _is_same_rank(e, self.exit))
+        return next(chain(faults, named), errors[0])
 
     def _blames_another(self, lost: Sequence[Error]) -> bool:
         """Whether the first process to fail is known not to be one of those that lost a peer."""
@@ -166,8 +170,10 @@ class Reading:
         if error.form is not Form.FROM_ENTRY or not self.exit or self.exit.code != 1:
             return False
         later = [e for e in self.errors if e.line.number > max(error.extent)]
-        fatal = (e for e in later if e.form in (Form.UNCAUGHT, Form.FROM_ENTRY, Form.ABORT))
-        return all(_begin_alike(error, e) for e in fatal)
+        rivals = (e for e in later if e.form not in (Form.EXIT, Form.ASIDE))
+        return all(
+            _begin_alike(error, e) or (e.form is Form.LOGGED and not e.is_known) for e in rivals
+        )
 
     def _count_later_output(self, errors: Sequence[Error]) -> dict[int, tuple[int, int]]:
         """For each error's line, its process's later lines of progress, and of other output."""

@@ -42,7 +42,7 @@ _SIGNATURES = {
         *_any("insufficient shared memory", "out of shared memory"),
         *_any("unable to allocate shared memory", "unable to write to file </torch_"),
         *_any("/dev/shm", near="no space left|creating|extend"),
-        *_any("killed by signal: bus error"),
+        *_any("killed by signal: bus error", "error while creating shared memory segment"),
     ],
     Reason.DiskFull: [
         *_any("no space left on device", "disk quota exceeded", "not enough free disk space"),
