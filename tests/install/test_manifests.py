@@ -85,7 +85,8 @@ def test_the_operator_may_patch_just_what_a_job_can_own(kind, scheduler):
 @pytest.mark.parametrize("kind", APIS)
 def test_the_only_crd_in_the_operators_reach_is_jobsets(kind):
     rules = operator_rules(Install(image=IMAGE, apis=(APIS[kind],)))
-    names = [name for rule in rules for name in rule.get("resourceNames", ())]
+    crds = (rule for rule in rules if "customresourcedefinitions" in rule["resources"])
+    names = [name for rule in crds for name in rule["resourceNames"]]
     assert names == ["jobsets.jobset.x-k8s.io"] * (kind == "TrainJob")
 
 

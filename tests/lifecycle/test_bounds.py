@@ -128,4 +128,4 @@ def test_names_in_an_mpi_jobs_scripts_stay_words(tmp_path):
     agent = files.agent(files.Route(str(kubectl), ODD, ODD, ODD))
     words = ["exec", f"--namespace={ODD}", f"--container={ODD}", "pod", "--", "/bin/sh", "-c", "ls"]
     assert output(agent, "pod", "ls") == "".join(f"{word}|" for word in words)
-    assert output(files.discovery([ODD], 1)) == f"{ODD}:1\n"
+    assert output(files.discovery([ODD])) == f"{ODD}\n"

@@ -3,10 +3,11 @@
 import signal
 
 import pytest
+import yaml
 
 from tests.local.project import EXAMPLES, holder, said
 from tests.support.jobs import role
-from tests.support.mpi import assert_trained, mpi, mpi_environment
+from tests.support.mpi import assert_trained, mpi, mpi_environment, over_ssh
 
 EXAMPLE = EXAMPLES / "mpi/job.yaml"
 KUBEXEC = '"$OMPI_MCA_plm_rsh_agent"'
@@ -20,6 +21,24 @@ def scripted(script, worker=None):
 @pytest.mark.parametrize("library", ["openmpi4", "openmpi5"])
 def test_the_example_trains_with_its_ranks_in_the_workers(project, library):
     assert_trained(project.run(EXAMPLE, "--python", mpi_environment(library)).stdout)
+
+
+@pytest.mark.frameworks
+@pytest.mark.long
+@pytest.mark.parametrize("library", ["openmpi4", "openmpi5", "mpich"])
+def test_the_ssh_example_trains_with_no_sshd(project, library):
+    job = yaml.safe_load(EXAMPLE.with_name("ssh.yaml").read_text())
+    mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none"]
+    if library == "mpich":
+        job["spec"]["mpiImplementation"], mpirun = "MPICH", ["mpirun", "-genvnone"]
+    command = [*mpirun, "python", EXAMPLE.with_name("train.py")]
+    assert_trained(project.run(job, "--python", mpi_environment(library), "--", *command).stdout)
+
+
+def test_a_v2beta1_workers_sshd_is_not_started(project):
+    launcher = role(command=["sh", "-c", f"{KUBEXEC} job-worker-1 'echo $K_MPI_JOB_ROLE'"])
+    done = project.run(over_ssh(Launcher=launcher, Worker=role(2, command=["/no/sshd"])))
+    assert said(done.stdout, "launcher") == ["worker"]
 
 
 @pytest.mark.frameworks

@@ -123,7 +123,7 @@ ERRORS = {
         "did you mean TrainJob?",
     ),
     "version": (PYTORCH.replace("/v1", "/v2"), 1, "write kubeflow.org/v1"),
-    "mpi operator": ("apiVersion: kubeflow.org/v2beta1\nkind: MPIJob\n", 1, "MPI Operator"),
+    "one of two": ("apiVersion: kubeflow.org/v2\nkind: MPIJob\n", 1, "or kubeflow.org/v2beta1"),
     "not a manifest": ("import torch\n", 1, "not a manifest"),
     "too big": (b"#" * (MAX_FILE_BYTES + 1), 1, "over 8 MiB"),
     "too deep": ("[" * 100_000, 1, "64 levels"),

@@ -10,7 +10,8 @@ LIBRARIES = {"openmpi4": "openmpi 4.1.*", "openmpi5": "openmpi 5.0.*", "intelmpi
 
 def mpi_environment(library):
     """The prefix of an environment with `mpirun`, mpi4py and numpy."""
-    return conda_env(library, [LIBRARIES[library], "mpi4py", "numpy", "nomkl", "python 3.11.*"])
+    package = {**LIBRARIES, "mpich": "mpich 4.*"}[library]
+    return conda_env(library, [package, "mpi4py", "numpy", "nomkl", "python 3.11.*"])
 
 
 def assert_trained(output):
@@ -28,6 +29,10 @@ def mpi(workers=2, restart=None, *, command="mpirun python train.py", **more):
         "Worker": role(workers, restart),
     }
     return manifest("MPIJob", **(roles | more))
+
+
+def over_ssh(workers=2, restart=None, **more):
+    return {**mpi(workers, restart, **more), "apiVersion": "kubeflow.org/v2beta1"}
 
 
 def horovod(workers=3, flags="", restart=None, **more):

@@ -282,6 +282,27 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - delete
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - list
+  resourceNames:
+  - mpi-operator
+- apiGroups:
   - kubeflow.org
   resources:
   - jaxjobs
@@ -344,12 +365,6 @@ rules:
   - trainjobs/finalizers
   verbs:
   - update
-- apiGroups:
-  - ""
-  resources:
-  - secrets
-  verbs:
-  - create
 - apiGroups:
   - ""
   resources:

@@ -26,14 +26,15 @@ class Uneditable(ValueError):
 class Ownership(Struct, frozen=True):
     """How to tell at run time that another project's controller serves a kind."""
 
-    crd_category: str  # only Drawbar's CRD has it
-    marker_config_maps: tuple[str, ...]  # `namespace/name`: each shows that project to be installed
+    crd_category: str = ""  # only Drawbar's CRD has it
+    marker_config_maps: tuple[str, ...] = ()  # `namespace/name`: each shows that it is installed
+    lease: str = ""  # the name of the Lease that it renews, in any namespace
 
 
 class Api:
     kind: Kind
     framework: Framework
-    upstream: str  # KUBEFLOW or TRAINER
+    upstream: str  # the project that defined it, such as KUBEFLOW
     versions: tuple[str, ...]  # all that Drawbar reads
     foreign_versions: Mapping[str, str] = {}  # other projects whose CRD has this name, by version
     ownership: Ownership | None = None
@@ -43,7 +44,15 @@ class Api:
     # Upstream runs it as a JobSet, so Kueue and KAI Scheduler look for one.
     stands_in_for_jobset: bool = False
 
+    # Upstream runs the unindexed replica through a Job that has that replica's name.
+    upstream_uses_job: bool = False
+    variants: tuple["Api", ...] = ()  # versions in the same CRD whose jobs run differently
+
     # Reading.
+
+    def for_manifest(self, manifest: Manifest) -> "Api":
+        """This API, or the variant that the job was written in. `read` accepts either."""
+        return self
 
     def read(self, manifest: Manifest) -> Job:
         """Read a job. It never raises: what is wrong is in `Job.problems`."""

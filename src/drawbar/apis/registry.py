@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from drawbar.apis.base import Api
 from drawbar.apis.kubeflow_v1 import kinds
 from drawbar.apis.kubeflow_v1.api import V1Api
+from drawbar.apis.kubeflow_v1.mpi import MPIJobApi
 from drawbar.apis.trainjob.api import TrainJobApi
 from drawbar.common.diagnostics import Diagnostic
 from drawbar.frameworks.base import Framework
 from drawbar.frameworks.jax import JAX
 from drawbar.frameworks.lint import last_variables, overridden_variables, unset_in_init_containers
-from drawbar.frameworks.mpi.framework import MPI
 from drawbar.frameworks.mxnet import MXNet
 from drawbar.frameworks.paddle import Paddle
 from drawbar.frameworks.pytorch.framework import PyTorch
@@ -29,7 +29,7 @@ APIS: Mapping[str, Api] = {
         V1Api(kinds.MX_JOB, MXNet()),
         V1Api(kinds.TF_JOB, TensorFlow()),
         V1Api(kinds.XGBOOST_JOB, XGBoost()),
-        V1Api(kinds.MPI_JOB, MPI()),
+        MPIJobApi(),
         V1Api(kinds.JAX_JOB, JAX()),
         V1Api(kinds.PADDLE_JOB, Paddle()),
         TrainJobApi(),
@@ -38,7 +38,8 @@ APIS: Mapping[str, Api] = {
 KINDS = tuple(api.kind for api in APIS.values())
 _BY_GROUP_VERSION_KIND = {
     (f"{api.kind.group}/{version}", api.kind.name): api
-    for api in APIS.values()
+    for main in APIS.values()
+    for api in (main, *main.variants)
     for version in api.versions
 }
 

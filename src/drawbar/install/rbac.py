@@ -62,6 +62,9 @@ def operator_rules(install: Install) -> list[Manifest]:
     for api in install.apis:
         rules += _job_rules(api)
         rules += _runtime_rules(api, is_namespaced=install.is_namespaced)
+        if api.ownership and api.ownership.lease and not install.is_namespaced:
+            leases = _rule("coordination.k8s.io", "leases", "list")
+            rules.append({**leases, "resourceNames": [api.ownership.lease]})
         if api.stands_in_for_jobset and not install.is_namespaced:
             crds = _rule("apiextensions.k8s.io", "customresourcedefinitions", "create", "patch")
             rules.append({**crds, "resourceNames": [jobset.CRD_NAME]})
@@ -76,9 +79,12 @@ def _job_rules(api: Api) -> Iterator[Manifest]:
     yield _rule(kind.group, f"{kind.plural}/status", "patch")
     # Some clusters ask for this of whoever sets `blockOwnerDeletion` on a child.
     yield _rule(kind.group, f"{kind.plural}/finalizers", "update")
-    for child in api.framework.watched_kinds:
-        yield from _WATCHED_CHILD_RULES[child]
-    yield from (_UNWATCHED_CHILD_RULES[child] for child in api.framework.create_only_kinds)
+    for each in (api, *api.variants):
+        for child in each.framework.watched_kinds:
+            yield from _WATCHED_CHILD_RULES[child]
+        yield from (_UNWATCHED_CHILD_RULES[child] for child in each.framework.create_only_kinds)
+        if each.upstream_uses_job:  # to take a running pod over from that Job
+            yield _rule("batch", "jobs", "get", "delete")
 
 
 def _runtime_rules(api: Api, *, is_namespaced: bool) -> Iterator[Manifest]:

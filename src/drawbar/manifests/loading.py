@@ -109,7 +109,7 @@ class _Reader(Struct, frozen=True):
             self._error(node, problem.path, problem.message)
             return []
         if name in APIS:
-            return [self._job(node, APIS[name])]
+            return [self._job(node, APIS[name].for_manifest(node.plain()))]
         if name in _RUNTIME_APIS:
             other = self._runtime(node, name, _RUNTIME_APIS[name])
         else:
@@ -274,10 +274,5 @@ def _wrong_kind(name: str, api_version: str) -> Diagnostic | None:
 
 
 def _wrong_version(api: Api, api_version: str) -> str:
-    kind, (group, _, version) = api.kind, api_version.partition("/")
-    if group == kind.group and (project := api.foreign_versions.get(version)):
-        return (
-            f"this {kind.name} {version} belongs to {project}, a separate project that launches "
-            f"over SSH; run it with that operator, or rewrite it as {kind.api_version}"
-        )
-    return f"got {shown(api_version)}; write {kind.api_version}"
+    known = " or ".join(each.kind.api_version for each in (api, *api.variants))
+    return f"got {shown(api_version)}; write {known}"

@@ -161,6 +161,13 @@ class Job(Struct, frozen=True, kw_only=True):
         return any(role.port_name for role in self.roles)
 
     def pod_name(self, replica: Replica) -> str:
+        status = self.status
+        if status.adopted_pod and not status.past_attempts and replica == self.naming.unindexed:
+            return status.adopted_pod
+        return self.usual_pod_name(replica)
+
+    def usual_pod_name(self, replica: Replica) -> str:
+        """The name that Drawbar gives the pod. One that it took over from a Job has another."""
         role = replica.role.lower()
         if replica == self.naming.unindexed:
             return f"{self.name}-{role}"

@@ -23,6 +23,8 @@ class RolePolicy(Struct, frozen=True, kw_only=True):
     in_group: bool = True  # if not, it restarts singly even in a job that restarts as a group
     retry_budget: RetryBudget | None = None  # in place of the job's `backoffLimit`
     is_server: bool = False  # `Always` restarts it even after exit 0
+    survives_disruption: bool = False  # it restarts after an eviction or the like under `Never` too
+    ready_hint: str = "check its readiness probe"  # for a replica that runs and is not Ready
     keeps_success: bool = False  # once it has succeeded, a restart does not run it again
     gets_finish_grace: bool = False  # it gets time to end once success is decided
 

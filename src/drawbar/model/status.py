@@ -123,6 +123,7 @@ class Status(_Stored, frozen=True):
     findings: tuple[Finding, ...] = ()
     failures: tuple[Failure, ...] = ()
     past_attempts: tuple[PastAttempt, ...] = ()
+    adopted_pod: str = ""  # taken over from a Job, in the first attempt that Drawbar saw
     memory: Memory | None = None
 
     def condition(self, type_: str) -> Condition | None:

@@ -23,6 +23,7 @@ from drawbar.model.status import RUNNING
 from drawbar.operator.apply.events import Events, PodEventBatcher
 from drawbar.operator.apply.executor import Executor
 from drawbar.operator.apply.status_writer import StatusWriter
+from drawbar.operator.apply.take_over import take_over
 from drawbar.operator.apply.throttle import WriteThrottle
 from drawbar.operator.apply.writes import Writer
 from drawbar.operator.observe.crd_ownership import RECHECK_SECONDS
@@ -214,6 +215,10 @@ class Controller:
                 return
             if stored.fault:
                 await self._report_fault(key, state, stored.fault)
+                return
+            if not await take_over(self._client, self._writer, stored):
+                result = "requeue"
+                self.queue.retry(key)
                 return
             namespace = await self._watches.namespaces.of(stored.job)
             if latest := self._jobs.get(key):

@@ -19,6 +19,7 @@ from drawbar.model.observed import Child
 from drawbar.model.site import Site
 from drawbar.model.status import Status
 from drawbar.operator.apply.executor import target_of
+from drawbar.operator.apply.take_over import replica_in_job
 from drawbar.operator.apply.unwatched import UNWATCHED
 from drawbar.operator.observe.job_cache import StoredJob, describe_error
 from drawbar.operator.observe.watches import Watches
@@ -63,6 +64,10 @@ async def dry_run(client: Client, options: Options) -> list[str]:
         job = stored.job
         if why := await watches.crd_ownership.why_not_ours(job.kind):
             lines.append(f"{job.kind.name} {job.namespace}/{job.name}: left alone, as {why}")
+            continue
+        if replica := replica_in_job(job):
+            lines.append(f"{job.kind.name} {job.namespace}/{job.name}: {job.status.state}")
+            lines.append(f"  take over from Job {job.usual_pod_name(replica)}, keeping its pod")
             continue
         planned = await _plan(watches, stored, options.site)
         changes = await _changes(client, watches, job, planned)

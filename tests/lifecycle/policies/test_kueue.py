@@ -101,7 +101,7 @@ def test_a_job_with_its_quota_names_the_admission_check_that_it_waits_for():
     ("job", "words"),
     [
         (pytorch(labels=LABELS), "kubeflow.org/pytorchjob is not in its integrations.frameworks"),
-        (manifest("MPIJob", labels=LABELS, Launcher=1), "does not serve kubeflow.org/v1 MPIJob"),
+        (manifest("MXJob", labels=LABELS, Worker=1), "does not serve kubeflow.org/v1 MXJob"),
     ],
 )
 @pytest.mark.parametrize(

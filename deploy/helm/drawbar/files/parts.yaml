@@ -827,6 +827,27 @@ clusterWide:
         - create
         - patch
         - delete
+      - apiGroups:
+        - ""
+        resources:
+        - secrets
+        verbs:
+        - create
+      - apiGroups:
+        - batch
+        resources:
+        - jobs
+        verbs:
+        - get
+        - delete
+      - apiGroups:
+        - coordination.k8s.io
+        resources:
+        - leases
+        verbs:
+        - list
+        resourceNames:
+        - mpi-operator
       drawbar-admin:
       - apiGroups:
         - kubeflow.org
@@ -2124,6 +2145,19 @@ namespaced:
         - watch
         - create
         - patch
+        - delete
+      - apiGroups:
+        - ""
+        resources:
+        - secrets
+        verbs:
+        - create
+      - apiGroups:
+        - batch
+        resources:
+        - jobs
+        verbs:
+        - get
         - delete
       drawbar-admin:
       - apiGroups:

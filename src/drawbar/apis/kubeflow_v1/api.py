@@ -33,9 +33,12 @@ class V1Api(Api):
         self.kueue_integration = f"{kind.group}/{kind.singular}" if kind.is_queued_by_kueue else ""
 
     def read(self, manifest: Manifest) -> Job:
+        return self.validated(self.parse(manifest))
+
+    def parse(self, manifest: Manifest) -> Job:
         job, trainer = parse_job(self.kind, manifest), self.framework.training_container
         roles = (structs.replace(role, container=trainer(job, role)) for role in job.roles)
-        return self.validated(structs.replace(job, roles=tuple(roles)))
+        return structs.replace(job, roles=tuple(roles))
 
     def upgrade(self, manifest: Manifest) -> tuple[Manifest, list[Diagnostic]]:
         upgraded, version = upgrade(self.kind, manifest), manifest["apiVersion"]

@@ -14,9 +14,9 @@ from drawbar.model.job import MANAGED_HERE
 from drawbar.model.kind import Manifest
 
 
-def _transition(rule: str, message: str, field: str) -> Manifest:
+def _transition(test: str, message: str, field: str) -> Manifest:
     place = {"fieldPath": field} if field else {}
-    return {"rule": rule, "optionalOldSelf": True, "message": message, **place}
+    return {"rule": test, "optionalOldSelf": True, "message": message, **place}
 
 
 def _ratcheted(test: str, existed: str = "oldSelf.hasValue()") -> str:
@@ -25,7 +25,7 @@ def _ratcheted(test: str, existed: str = "oldSelf.hasValue()") -> str:
     return f"({now}) || ({existed} && !({before}))"
 
 
-def _rule(test: str, message: str, field: str = "") -> Manifest:
+def rule(test: str, message: str, field: str = "") -> Manifest:
     return _transition(_ratcheted(test), message, field)
 
 
@@ -53,20 +53,22 @@ def _count(kind: V1Kind, roles: str) -> str:
     return f"(has({roles}[r].replicas) ? {roles}[r].replicas : {default})"
 
 
-def name_rules(kind: V1Kind) -> list[Manifest]:
-    if not kind.port_name:
+def name_rules(kind: V1Kind, unless: str = "") -> list[Manifest]:
+    """`unless` is CEL for the jobs that need not keep them."""
+    if not kind.names_services:
         return []
+    spared = f"{unless} || " if unless else ""
     roles = f"@.spec.{kind.replica_field}"
     count = _count(kind, roles)
     longest = f"size(@.metadata.name) + size(r) + size(string({count} - 1)) + 2"
     return [
         _on_create(
-            f"@.metadata.name.matches('^{SERVICE_NAME_PATTERN}$')",
+            f"{spared}@.metadata.name.matches('^{SERVICE_NAME_PATTERN}$')",
             f"cannot name a Service; {SERVICE_NAME_RULE}",
             ".metadata.name",
         ),
         _on_create(
-            f"!has({roles}) || {roles}.all(r, {count} < 1 || {longest} <= 63)",
+            f"{spared}!has({roles}) || {roles}.all(r, {count} < 1 || {longest} <= 63)",
             "gives pod names (JOB-ROLE-INDEX) of over 63 characters; shorten the job's name",
             ".metadata.name",
         ),
@@ -83,13 +85,13 @@ def spec_rules(kind: V1Kind) -> list[Manifest]:
     if "elasticPolicy" in kind.options:
         fewest, most = "@.elasticPolicy.minReplicas", "@.elasticPolicy.maxReplicas"
         test = f"!has(@.elasticPolicy) || !has({fewest}) || !has({most}) || {fewest} <= {most}"
-        rules.append(_rule(test, "is above maxReplicas; lower it", ".elasticPolicy.minReplicas"))
+        rules.append(rule(test, "is above maxReplicas; lower it", ".elasticPolicy.minReplicas"))
     if "nprocPerNode" in kind.options:
         test = f"!has(@.elasticPolicy) || has({roles}) && 'Worker' in {roles}"
-        rules.append(_rule(test, "needs a Worker; add one, or remove the policy", ".elasticPolicy"))
+        rules.append(rule(test, "needs a Worker; add one, or remove the policy", ".elasticPolicy"))
         field = ".elasticPolicy.nProcPerNode"
         test = f"!has(@.nprocPerNode) || !has(@.elasticPolicy) || !has(@{field})"
-        rules.append(_rule(test, "is set beside spec.nprocPerNode; remove it", field))
+        rules.append(rule(test, "is set beside spec.nprocPerNode; remove it", field))
     return rules
 
 
@@ -103,7 +105,7 @@ def role_map_rules(kind: V1Kind, *, is_typed: bool) -> list[Manifest]:
     if is_typed:
         test = f"{_count(kind, '@')} < 1 || has(@[r].template) && has(@[r].template.spec)"
         rules.append(_for_each_role(test, "has a role with no pod; give each role a template.spec"))
-    return rules + [rule for role in kind.roles for rule in _role_rules(kind, role)]
+    return rules + [each for role in kind.roles for each in _role_rules(kind, role)]
 
 
 def _role_rules(kind: V1Kind, role: RoleKind) -> Iterator[Manifest]:
@@ -140,9 +142,9 @@ ROLE_LIST_RULES = [
 ]
 
 
-def unchangeable(rule: str, field: str) -> Manifest:
+def unchangeable(test: str, field: str) -> Manifest:
     message = "cannot be changed; delete the job and create it again"
-    return {"rule": rule, "message": message, "fieldPath": field}
+    return {"rule": test, "message": message, "fieldPath": field}
 
 
 _MANAGER = f"(has(@.managedBy) ? @.managedBy : '{MANAGED_HERE}')"

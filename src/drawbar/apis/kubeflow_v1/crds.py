@@ -29,7 +29,7 @@ _MAX_CONTAINERS = 100
 
 
 def crd(kind: V1Kind) -> Manifest:
-    return definition(kind, [_version(kind, v) for v in (kind.version, *kind.served_versions)])
+    return definition(kind, [version(kind, v) for v in (kind.version, *kind.served_versions)])
 
 
 def definition(kind: Kind, versions: list[Manifest], category: str = "") -> Manifest:
@@ -72,11 +72,11 @@ def job_columns(state_path: str) -> list[Manifest]:
     return [{"name": title, "type": type_, "jsonPath": path} for title, type_, path in columns]
 
 
-def _version(kind: V1Kind, name: str) -> Manifest:
+def version(kind: V1Kind, name: str) -> Manifest:
     description = f"A distributed training job ({kind.framework}), run by Drawbar."
     root = root_schema(description, spec=_spec(kind, name), status=status_schema())
     root[RULES] = crd_rules.name_rules(kind)
-    version: Manifest = {
+    served: Manifest = {
         "name": name,
         "served": True,
         "storage": name == kind.version,
@@ -84,18 +84,18 @@ def _version(kind: V1Kind, name: str) -> Manifest:
         "additionalPrinterColumns": job_columns(".status.conditions[-1:].type"),
     }
     if kind.scalable:
-        version["subresources"]["scale"] = {
+        served["subresources"]["scale"] = {
             "specReplicasPath": f".spec.{kind.replica_field}.Worker.replicas",
             "statusReplicasPath": ".status.replicaStatuses.Worker.active",
             "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
         }
     if name != kind.version:
-        version["deprecated"] = True
-        version["deprecationWarning"] = (
+        served["deprecated"] = True
+        served["deprecationWarning"] = (
             f"{kind.group}/{name} {kind.name} is deprecated; "
             f"`drawbar convert FILE` rewrites it as {kind.api_version}"
         )
-    return {**version, "schema": {_SCHEMA: root}}
+    return {**served, "schema": {_SCHEMA: root}}
 
 
 def _spec(kind: V1Kind, version: str) -> Manifest:

@@ -12,7 +12,7 @@ from drawbar.frameworks.paddle import Paddle
 from drawbar.frameworks.pytorch.framework import PyTorch
 from drawbar.frameworks.tensorflow import TensorFlow
 from drawbar.frameworks.xgboost import XGBoost
-from drawbar.model.job import Naming, Replica
+from drawbar.model.job import MANAGED_BY_KUEUE, MANAGED_HERE, Naming, Replica
 from drawbar.model.kind import Kind, Manifest, RestartPolicy
 
 
@@ -31,11 +31,20 @@ class V1Kind(Kind, frozen=True, eq=False, kw_only=True):
     naming: Naming = Naming()
     any_case_roles: bool = False  # Kubeflow takes `worker` for `Worker` in some kinds
     scalable: bool = False  # has `/scale`, over its Workers
-    # Kueue serves MPIJob only at v2beta1, and dropped MXJob in 0.11.
-    is_queued_by_kueue: bool = False
+    has_job_service: bool = False  # one Service has the job's own name
+    managers: tuple[str, ...] = (MANAGED_HERE, MANAGED_BY_KUEUE)  # what `managedBy` may be
+    is_queued_by_kueue: bool = False  # Kueue dropped MXJob in 0.11
     served_versions: tuple[str, ...] = ()  # old versions that the API server also serves
     readable_versions: tuple[str, ...] = ()  # old versions that only the command line reads
     foreign_versions: Mapping[str, str] = {}  # other projects whose CRD has this name, by version
+
+    @property
+    def names_services(self) -> bool:
+        return bool(self.port_name) or self.has_job_service
+
+    @property
+    def run_policy(self) -> Manifest:
+        return record(**fields.RUN_POLICY["properties"] | {"managedBy": one_of(self.managers)})
 
     @property
     def has_role_list(self) -> bool:
@@ -45,7 +54,7 @@ class V1Kind(Kind, frozen=True, eq=False, kw_only=True):
 def spec_schema(kind: V1Kind, template: Manifest, listed_template: Manifest) -> Manifest:
     """A superset of all versions' `spec`. `listed_template` is for roles that are a list."""
     role = record(replicas=fields.REPLICAS, restartPolicy=fields.RESTART_POLICY, template=template)
-    spec = dict(fields.RUN_POLICY["properties"])  # old versions have these outside `runPolicy`
+    spec = dict(kind.run_policy["properties"])  # old versions have these outside `runPolicy`
     if kind.has_role_list:
         role["properties"]["label"] = STRING
         spec |= {
@@ -59,7 +68,7 @@ def spec_schema(kind: V1Kind, template: Manifest, listed_template: Manifest) -> 
     spec |= kind.options
     if policy := spec.get("elasticPolicy"):
         spec["elasticPolicy"] = record(**policy["properties"] | {"metrics": fields.METRICS})
-    return record(**spec | {"runPolicy": fields.RUN_POLICY, kind.replica_field: map_of(role)})
+    return record(**spec | {"runPolicy": kind.run_policy, kind.replica_field: map_of(role)})
 
 
 def listed_role_schema(template: Manifest) -> Manifest:
@@ -146,6 +155,7 @@ MPI_JOB = V1Kind(
     naming=Naming(unindexed=Replica("Launcher", 0)),
     foreign_versions={"v2beta1": "MPI Operator"},
     options={"slotsPerWorker": fields.ONE_OR_MORE, "mainContainer": STRING},
+    is_queued_by_kueue=True,  # through v2beta1, at which every MPIJob is served
 )
 
 JAX_JOB = V1Kind(

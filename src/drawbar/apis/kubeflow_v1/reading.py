@@ -58,13 +58,13 @@ def parse_head(kind: Kind, manifest: Manifest, *, names_services: bool) -> Job:
 def parse_job(kind: V1Kind, manifest: Manifest) -> Job:
     problems: list[Diagnostic] = []
     manifest = _object(manifest, "manifest", problems)
-    head = parse_head(kind, manifest, names_services=bool(kind.port_name))
+    head = parse_head(kind, manifest, names_services=kind.names_services)
     problems += head.problems
     upgraded = upgrade(kind, manifest)
     spec, origins = upgraded.spec, upgraded.origins
     problems += upgraded.problems
     roles = _roles(kind, spec.get(kind.replica_field), problems)
-    policy = _policy(spec.get("runPolicy"), problems)
+    policy = _policy(kind, spec.get("runPolicy"), problems)
     given = {key: spec.get(key) for key in kind.options}
     options = conform(given, record(**kind.options), "spec", problems)
     if origins:
@@ -151,9 +151,9 @@ def service_name_problems(name: str) -> Iterator[Diagnostic]:
         yield Diagnostic("metadata.name", message)
 
 
-def _policy(written: Any, problems: list[Diagnostic]) -> RunPolicy:
+def _policy(kind: V1Kind, written: Any, problems: list[Diagnostic]) -> RunPolicy:
     path = "spec.runPolicy"
-    policy = conform(_object(written, path, problems), fields.RUN_POLICY, path, problems)
+    policy = conform(_object(written, path, problems), kind.run_policy, path, problems)
     scheduling = policy.get("schedulingPolicy", {})
     return RunPolicy(
         clean_pod_policy=policy.get("cleanPodPolicy", "None"),

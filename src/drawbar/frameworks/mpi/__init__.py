@@ -1,1 +1,1 @@
-"""MPI: a launcher that starts ranks in idle workers."""
+"""MPI: a launcher that starts ranks in idle workers, through `kubectl exec` or SSH."""

@@ -85,5 +85,5 @@ def hydra_hostfile(hosts: Sequence[str], slots: int) -> str:
     return "".join(f"{host}:{slots}\n" for host in hosts)
 
 
-def discovery(hosts: Sequence[str], slots: int) -> str:
-    return "#!/bin/sh\n" + "".join(f"echo {shlex.quote(f'{host}:{slots}')}\n" for host in hosts)
+def discovery(hosts: Sequence[str]) -> str:
+    return "#!/bin/sh\n" + "".join(f"echo {shlex.quote(host)}\n" for host in hosts)

@@ -1,9 +1,10 @@
-"""MPIJob: a Launcher runs `mpirun`, which starts ranks in idle Workers through `kubectl exec`.
+"""MPIJob `v1`: a Launcher runs `mpirun`, which starts ranks in idle Workers by `kubectl exec`.
 
 The Launcher may only exec into the Worker pods that the job has at that moment.
 """
 
 from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
 from msgspec import structs
 
@@ -21,7 +22,7 @@ from drawbar.model.policy import JobPolicy, RolePolicy
 from drawbar.model.resources import gpu_count, pod_amounts
 from drawbar.model.site import Site
 
-_LAUNCHER = Replica("Launcher", 0)
+LAUNCHER = Replica("Launcher", 0)
 _RBAC = "rbac.authorization.k8s.io"
 _MAX_CONFIG_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
 
@@ -77,7 +78,12 @@ class MPI(Framework):
         RoleKind("Worker", default_replicas=0, idle=True),
     )
     execs_into_pods = True
-    watched_kinds = ("ConfigMap", "ServiceAccount", "Role", "RoleBinding")
+    watched_kinds: ClassVar[tuple[str, ...]] = (
+        "ConfigMap",
+        "ServiceAccount",
+        "Role",
+        "RoleBinding",
+    )
     lint = staticmethod(lint)
     differences = staticmethod(differences)
 
@@ -107,15 +113,14 @@ class MPI(Framework):
         )
 
     def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
-        if replica != _LAUNCHER:
+        if replica != LAUNCHER:
             return
         forced = {**_FORCED, **(_ONE_HOST if peers.is_local and job.count("Worker") else {})}
         pod = job.role("Launcher").pod_spec
-        has_gpus = launcher_computes(job) or gpu_count(pod_amounts(pod))
         defaults = {
             **_DEFAULTS,
             "I_MPI_PERHOST": str(slots(job)),  # it ignores the counts in its default host file
-            **({} if has_gpus else _NO_GPUS),
+            **hidden_gpus(job),
             **(_DOTTED_NAMES if "." in job.name else {}),
             **(_ONE_MACHINE if peers.is_local else {}),
             **({} if peers.is_local or pod.get("hostNetwork") else _POD_NETWORK),
@@ -133,13 +138,12 @@ class MPI(Framework):
                 "spec.mainContainer",
                 f"got {shown(wanted)}, which is not a Worker's container; {suggest(wanted, names)}",
             )
-        most = _MAX_CONFIG_BYTES // (3 * len(f"{job.name}-worker-{job.size} slots={slots(job)}\n"))
-        if worker.replicas > most:
-            yield Diagnostic(
-                f"{worker.path}.replicas",
-                f"got {worker.replicas}, and their host files would not fit a ConfigMap; "
-                f"use {most} at most, or a shorter job name",
-            )
+        yield from too_many_hosts(job, f"{job.name}-worker-{job.size}")
+
+    def ignored_fields(self, job: Job) -> Iterator[Diagnostic]:
+        for field in job.options.get("ignored", ()):
+            message = "has no effect in v1; create the job with apiVersion: kubeflow.org/v2beta1"
+            yield Diagnostic(f"spec.{field}", message)
 
     def template(self, job: Job, role: Role, site: Site) -> Manifest:
         config = f"{job.name}-config"
@@ -157,13 +161,13 @@ class MPI(Framework):
         ]
         running = [pod.name for pod in workers if pod.status.phase == "Running"]
         yield ChildSpec(self._config_map(job, running, site), Lifetime.JOB)
-        account = _head(job, "v1", "ServiceAccount", _account(job))
+        account = head(job, "v1", "ServiceAccount", _account(job))
         yield ChildSpec(account, Lifetime.SHARED if named_account(job) else Lifetime.JOB)
         if job.count("Worker"):
             yield from map(ChildSpec, _access(job, [pod.name for pod in workers]))
 
     def _config_map(self, job: Job, running: list[str], site: Site) -> Manifest:
-        launcher = job.pod_name(_LAUNCHER)
+        launcher = job.pod_name(LAUNCHER)
         own = [launcher] if launcher_computes(job) else []
         hosts = own + [job.pod_name(worker) for worker in job.members("Worker")]
         kubectl = site.loopback.kubectl if site.loopback else mpi_pods.KUBECTL
@@ -173,18 +177,35 @@ class MPI(Framework):
             files.AGENT: files.agent(route, is_local=bool(site.loopback)),
             files.HOSTFILE: files.hostfile(hosts, slots(job)),
             files.HYDRA_HOSTFILE: files.hydra_hostfile(hosts, slots(job)),
-            files.DISCOVERY: files.discovery(own + sorted(running), slots(job)),
+            files.DISCOVERY: files.discovery([f"{h}:{slots(job)}" for h in own + sorted(running)]),
         }
         if site.loopback and job.count("Worker"):
             data |= files.one_machine(route, hosts, slots(job))
-        return {**_head(job, "v1", "ConfigMap", f"{job.name}-config"), "data": data}
+        return {**head(job, "v1", "ConfigMap", f"{job.name}-config"), "data": data}
+
+
+def hidden_gpus(job: Job) -> dict[str, str]:
+    """The variables that keep the node's GPUs from a Launcher that has none of its own."""
+    has_gpus = launcher_computes(job) or gpu_count(pod_amounts(job.role("Launcher").pod_spec))
+    return {} if has_gpus else _NO_GPUS
+
+
+def too_many_hosts(job: Job, longest: str) -> Iterator[Diagnostic]:
+    worker = job.role("Worker")
+    most = _MAX_CONFIG_BYTES // (3 * len(f"{longest} slots={slots(job)}\n"))
+    if worker.replicas > most:
+        yield Diagnostic(
+            f"{worker.path}.replicas",
+            f"got {worker.replicas}, and their host files would not fit a ConfigMap; "
+            f"use {most} at most, or a shorter job name",
+        )
 
 
 def _account(job: Job) -> str:
     return named_account(job) or f"{job.name}-launcher"
 
 
-def _head(job: Job, api_version: str, kind: str, name: str) -> Manifest:
+def head(job: Job, api_version: str, kind: str, name: str) -> Manifest:
     metadata = {"name": name, "labels": {"app": job.name}}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
 
@@ -198,11 +219,11 @@ def _access(job: Job, pods: list[str]) -> Iterator[Manifest]:
         for resource, allowed in verbs.items()
         if pods  # a rule that names no pod would cover every pod
     ]
-    yield {**_head(job, f"{_RBAC}/v1", "Role", name), "rules": rules}
+    yield {**head(job, f"{_RBAC}/v1", "Role", name), "rules": rules}
     if not pods:
         return  # this also puts the Role first, without which the API server refuses its binding
     yield {
-        **_head(job, f"{_RBAC}/v1", "RoleBinding", name),
+        **head(job, f"{_RBAC}/v1", "RoleBinding", name),
         "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": _account(job), "namespace": job.namespace}],
     }

@@ -15,7 +15,9 @@ def slots(job: Job) -> int:
 
 
 def launcher_computes(job: Job) -> bool:
-    """As on Kubeflow, a Launcher with any limit whose name has `gpu` in it runs ranks too."""
+    """Whether it runs ranks too. In `v1`, any limit whose name has `gpu` in it means so."""
+    if "runLauncherAsWorker" in job.options:
+        return bool(job.options["runLauncherAsWorker"])
     containers = _pod_spec(job).get("containers", ())
     limits = (each.get("resources", {}).get("limits", {}) for each in containers)
     return any("gpu" in name for each in limits for name in each)
@@ -39,7 +41,8 @@ def fewest_workers(job: Job) -> int | None:
     if not any(files.DISCOVERY in text for text in (role.command_line, *values)):
         return None
     ranks = _FEWEST_RANKS.search(role.command_line)
-    return max(1, math.ceil(int(ranks[1]) / slots(job)) - launcher_computes(job)) if ranks else 1
+    hosts = math.ceil(int(ranks[1]) / max(slots(job), 1)) if ranks else 1
+    return max(1, hosts - launcher_computes(job))
 
 
 def _pod_spec(job: Job) -> Manifest:

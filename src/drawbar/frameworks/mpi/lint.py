@@ -4,12 +4,16 @@ import re
 from collections.abc import Iterator
 
 from drawbar.common.diagnostics import Diagnostic
+from drawbar.common.spelling import shown, suggest
 from drawbar.common.text import counted
 from drawbar.frameworks.lint import word_path
 from drawbar.frameworks.mpi.launcher import fewest_workers, launcher_computes, named_account, slots
+from drawbar.frameworks.mpi.ssh import ROOT_FOLDER
 from drawbar.model.job import Job, Role
 
 _MPI_PROCESSES = re.compile(r"\bmpi(?:run|exec)\b(?:(?!python).)*?\s(--?np?)[ =]([0-9]{1,9})\b")
+_SSHD_DETACHES = re.compile(r"(?!.* -\w*[Dd])(/\S*/)?sshd( .*)?")
+_CREATION_POLICIES = ("AtStartup", "WaitForWorkersReady")
 _LISTS_PODS = re.compile(r"\bkubectl\b[^;&|\n]*\s(?:get|wait|describe)\s[^;&|\n]*\bpo(?:ds?)?\b")
 
 
@@ -30,6 +34,37 @@ def lint(job: Job) -> Iterator[Diagnostic]:
         yield Diagnostic(f"{pod}.automountServiceAccountToken", message)
     if fewest_workers(job) is None:  # not elastic
         yield from _slot_mismatch(job, launcher)
+
+
+def lint_over_ssh(job: Job) -> Iterator[Diagnostic]:
+    if (policy := job.options["launcherCreationPolicy"]) not in _CREATION_POLICIES:
+        remedy = suggest(policy, _CREATION_POLICIES)
+        message = f"got {shown(policy)}, which acts as WaitForWorkersReady; {remedy}"
+        yield Diagnostic("spec.launcherCreationPolicy", message)
+    if not job.count("Worker"):
+        return
+    for role in job.roles:
+        context = role.pod_spec.get("securityContext", {}) | role.trainer.get("securityContext", {})
+        if context.get("runAsUser") and job.options["sshAuthMountPath"] == ROOT_FOLDER:
+            yield Diagnostic(
+                role.trainer_path,
+                f"runs as user {context['runAsUser']}, and the SSH keys are in {ROOT_FOLDER}; "
+                "set spec.sshAuthMountPath to that user's .ssh folder",
+            )
+    if _SSHD_DETACHES.fullmatch(job.role("Worker").command_line):
+        message = "starts sshd without -D, so the Worker ends at once; add -De"
+        yield Diagnostic(job.role("Worker").trainer_path, message)
+    if fewest_workers(job) is None and slots(job):
+        yield from _slot_mismatch(job, job.role("Launcher"))
+
+
+def differences_over_ssh(job: Job) -> Iterator[Diagnostic]:
+    if job.policy.ttl_seconds is not None:
+        yield Diagnostic(
+            "spec.runPolicy.ttlSecondsAfterFinished",
+            "deletes the MPIJob, where MPI Operator deletes only its Launcher; "
+            "remove it if you read the job's status later",
+        )
 
 
 def _slot_mismatch(job: Job, launcher: Role) -> Iterator[Diagnostic]:

@@ -9,7 +9,7 @@ KUBECTL = "/opt/kube/kubectl"
 
 _CONFIG_VOLUME = "mpi-job-config"
 _KUBECTL_VOLUME = "mpi-job-kubectl"
-_CONFIG_MOUNT = {"name": _CONFIG_VOLUME, "mountPath": files.FOLDER}
+CONFIG_MOUNT = {"name": _CONFIG_VOLUME, "mountPath": files.FOLDER}
 _KUBECTL_MOUNT = {"name": _KUBECTL_VOLUME, "mountPath": "/opt/kube"}
 
 # As the first process, a bare `sleep` would ignore SIGTERM and reap no orphans.
@@ -35,12 +35,12 @@ def worker(role: Role, config: str) -> Manifest:
     ]
     spec = {**role.pod_spec, "containers": containers}
     volume = _config(config, items=[{"key": files.AGENT, "path": files.AGENT}])
-    return {**role.template, "spec": _mount(spec, volume, _CONFIG_MOUNT)}
+    return {**role.template, "spec": _mount(spec, volume, CONFIG_MOUNT)}
 
 
 def launcher(role: Role, config: str, account: str, kubectl_image: str | None) -> Manifest:
     """The Launcher's template. kubectl comes from the image, its own if empty; None skips that."""
-    spec = _mount(role.pod_spec, _config(config), _CONFIG_MOUNT)
+    spec = _mount(role.pod_spec, _config(config), CONFIG_MOUNT)
     spec["serviceAccountName"] = account
     if kubectl_image is not None:
         spec = _mount(spec, {"name": _KUBECTL_VOLUME, "emptyDir": {}}, _KUBECTL_MOUNT)
@@ -66,17 +66,17 @@ def _config(config: str, **only: list[Manifest]) -> Manifest:
     return {"name": _CONFIG_VOLUME, "configMap": {"name": config, "defaultMode": 0o555, **only}}
 
 
+def mounted(container: Manifest, mount: Manifest) -> Manifest:
+    """The container with the mount, unless it has something of its own at that path."""
+    own, path = container.get("volumeMounts", ()), mount["mountPath"].rstrip("/")
+    if any(each.get("mountPath", "").rstrip("/") == path for each in own):
+        return container
+    return {**container, "volumeMounts": [*own, mount]}
+
+
 def _mount(spec: Manifest, volume: Manifest, mount: Manifest) -> Manifest:
-    """Mount a volume in every container that has nothing of its own at that path."""
-
-    def mounted(container: Manifest) -> Manifest:
-        own = container.get("volumeMounts", ())
-        if any(each.get("mountPath", "").rstrip("/") == mount["mountPath"] for each in own):
-            return container
-        return {**container, "volumeMounts": [*own, mount]}
-
     return {
         **spec,
         "volumes": [*spec.get("volumes", ()), volume],
-        "containers": [mounted(container) for container in spec["containers"]],
+        "containers": [mounted(container, mount) for container in spec["containers"]],
     }

@@ -239,7 +239,8 @@ def _explain_gate(snapshot: Snapshot, plan: PlanBuilder, pods: list[str]) -> Non
         names = listed([snapshot.names[replica] for replica in awaited])
         state = plan.current.get(awaited[0])
         probed = state and state.is_running
-        why = ", which runs but is not Ready; check its readiness probe" if probed else " to start"
+        hint = snapshot.policy.of(awaited[0].role).ready_hint
+        why = f", which runs but is not Ready; {hint}" if probed else " to start"
         plan.findings.add(Reason.WaitingAtGate, f"Waiting for {names}{why}", pods)
     elif any(lacks_service(snapshot, replica) for replica in plan.current):
         plan.findings.add(Reason.WaitingAtGate, "Waiting for the job's Services", pods)

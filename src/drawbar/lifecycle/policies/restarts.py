@@ -106,6 +106,8 @@ def _may_retry(snapshot: Snapshot, failure: Failure, replica: Replica | None) ->
     role = snapshot.roles[(replica or snapshot.policy.lead).role]  # a time-out has no replica
     if failure.reason == Reason.Resized.name:
         return True
+    if failure.disruption and snapshot.policy.of(role.name).survives_disruption:
+        return True
     if role.restart_policy != "ExitCode":
         return role.restart_policy != "Never"
     if failure.disruption or failure.container != role.container or not failure.exit_code:

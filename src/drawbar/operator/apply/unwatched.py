@@ -5,6 +5,7 @@ into one request, and the response is not read.
 """
 
 import contextlib
+import time
 from functools import partial
 
 import msgspec
@@ -20,6 +21,9 @@ from drawbar.model.observed import NAME_TAKEN, Child
 from drawbar.model.status import Status
 
 UNWATCHED = {resource.kind: resource for resource in (SECRETS, VOLUME_CLAIMS)}
+# A Secret that is there before a new job's may be that of a deleted job of the same name. One that
+# the garbage collector has left for this long is taken to be meant for this job.
+_COLLECTION_SECONDS = 30
 
 
 async def create_unwatched(client: Client, job: Job, manifest: Manifest, *, has_pods: bool) -> bool:
@@ -66,8 +70,12 @@ async def _create_secret(client: Client, job: Job, manifest: Manifest, was_creat
         manifest = {**manifest, "stringData": _key_pair()}
     try:
         await client.create(SECRETS, job.namespace, manifest)
-    except AlreadyExists:
-        return False  # its name holds the job's UID
+    except AlreadyExists as error:
+        is_own = was_created or error.maybe_applied or job.uid[:8] in manifest["metadata"]["name"]
+        age = time.time() + client.clock_offset - job.created
+        if is_own or job.status.past_attempts or age > _COLLECTION_SECONDS:
+            return False
+        raise ApiError(error.code, NAME_TAKEN, error.message) from None
     except Forbidden:
         if was_created:
             return False

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from datetime import datetime
 
 import msgspec
 
@@ -12,12 +13,24 @@ from drawbar.apis.registry import api_of
 from drawbar.kube import discovery
 from drawbar.kube.client import Client
 from drawbar.kube.errors import Forbidden, KubeError, NotFound
-from drawbar.kube.resources import CONFIG_MAPS
+from drawbar.kube.resources import CONFIG_MAPS, LEASES
 from drawbar.model.kind import Kind
+from drawbar.model.pod import Metadata, View
+from drawbar.model.status import seconds_of
 
 RECHECK_SECONDS = 20.0
+_LEASE_SECONDS = 600  # a controller that only restarts, or moves to another node, keeps its jobs
 
 log = logging.getLogger(__name__)
+
+
+class _LeaseSpec(View, frozen=True):
+    renew_time: datetime | None = None
+
+
+class _Lease(View, frozen=True):
+    metadata: Metadata
+    spec: _LeaseSpec = _LeaseSpec()
 
 
 class CrdOwnership:
@@ -37,8 +50,9 @@ class CrdOwnership:
             why = await self._look_up(kind, ownership)
             self._answers[kind] = time.monotonic(), why
         if why and why != before:
+            runtimes = " and their runtimes" if api_of(kind).runtime_kinds else ""
             log.warning(
-                f"skipping {kind.name}: {why}. Those jobs and their runtimes are left alone, and "
+                f"skipping {kind.name}: {why}. Those jobs{runtimes} are left alone, and "
                 "the other kinds are served as usual"
             )
         return why
@@ -55,14 +69,25 @@ class CrdOwnership:
                     )
 
     async def _look_up(self, kind: Kind, ownership: Ownership) -> str:
-        # Discovery needs no permission to read CRDs.
-        categories = (await discovery.plurals(self._client, kind.api_version)).get(kind.plural)
-        if categories is not None and ownership.crd_category not in categories:
-            return f"the CRD {kind.plural}.{kind.group} is another controller's"
+        if ownership.crd_category:  # discovery needs no permission to read CRDs
+            categories = (await discovery.plurals(self._client, kind.api_version)).get(kind.plural)
+            if categories is not None and ownership.crd_category not in categories:
+                return f"the CRD {kind.plural}.{kind.group} is another controller's"
         # Drawbar's CRDs may have been applied over that controller's, while it still runs.
         for marker in ownership.marker_config_maps:
             namespace, _, name = marker.partition("/")
             with contextlib.suppress(Forbidden, NotFound):
                 await self._client.get(CONFIG_MAPS, namespace, name, metadata_only=True)
                 return f"another controller for it is installed, as the ConfigMap {marker} shows"
+        return await self._lease_holder(ownership.lease) if ownership.lease else ""
+
+    async def _lease_holder(self, name: str) -> str:
+        """A list by name needs the right to that name alone, in whichever namespace it is."""
+        decode, now = msgspec.json.Decoder(_Lease).decode, time.time() + self._client.clock_offset
+        with contextlib.suppress(Forbidden):
+            found = await self._client.list(LEASES, decode=decode, fields=f"metadata.name={name}")
+            for lease in found.items:
+                if seconds_of(lease.spec.renew_time) > now - _LEASE_SECONDS:
+                    place = f"{lease.metadata.namespace}/{name}"
+                    return f"another controller for it is running, as the Lease {place} shows"
         return ""

@@ -1,0 +1,51 @@
+"""What every job whose `mpirun` uses SSH needs: a key pair, and Open MPI's settings."""
+
+from collections.abc import Iterator
+
+from drawbar.frameworks.base import Variable
+from drawbar.frameworks.mpi.files import FOLDER, HOSTFILE
+from drawbar.model.job import Role
+from drawbar.model.kind import Manifest
+from drawbar.model.labels import SSH_PRIVATE_KEY, SSH_PUBLIC_KEY, SSH_SECRET
+
+ROOT_FOLDER = "/root/.ssh"
+OPTIONS = "-o ConnectionAttempts=10"
+
+
+def open_mpi_variables(slots: int) -> Iterator[Variable]:
+    """Open MPI 4 reads OMPI_MCA_*, and Open MPI 5 reads PRTE_MCA_*, which Kubeflow does not set."""
+    for prefix, shell, added in (
+        ("OMPI_MCA_orte", "OMPI_MCA_plm_rsh", False),
+        ("PRTE_MCA_prte", "PRTE_MCA_plm_ssh", True),
+    ):
+        yield Variable(f"{prefix}_default_hostfile", f"{FOLDER}/{HOSTFILE}", drawbar_only=added)
+        yield Variable(f"{prefix}_keep_fqdn_hostnames", "true", drawbar_only=added)
+        yield Variable(f"{prefix}_set_default_slots", slots, drawbar_only=added)
+        yield Variable(f"{shell}_args", OPTIONS, forced=False, drawbar_only=added)
+
+
+def secret(name: str) -> Manifest:
+    """The SSH Secret. The back end adds the keys, which need randomness and must stay private."""
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "type": SSH_SECRET}
+
+
+def key_volume(name: str, secret_name: str, role: Role, folder: str) -> Manifest:
+    """The volume that gives a role the job's keys, to be mounted at `folder`."""
+    items = [
+        {"key": SSH_PRIVATE_KEY, "path": "id_rsa", "mode": _key_mode(role, folder)},
+        {"key": SSH_PUBLIC_KEY, "path": "id_rsa.pub", "mode": 0o644},
+        {"key": SSH_PUBLIC_KEY, "path": "authorized_keys", "mode": 0o644},
+    ]
+    return {"name": name, "secret": {"secretName": secret_name, "items": items}}
+
+
+def _key_mode(role: Role, folder: str) -> int:
+    """The private key's mode. root owns it, and ssh checks the mode only for its owner."""
+    pod = role.pod_spec.get("securityContext", {})
+    if "fsGroup" in pod:
+        return 0o640
+    context = pod | role.trainer.get("securityContext", {})
+    # Where the image chooses the user, the folder tells whose home it is.
+    seems_root = not context.get("runAsNonRoot") and f"{folder}/".startswith("/root/")
+    is_root = context["runAsUser"] == 0 if "runAsUser" in context else seems_root
+    return 0o600 if is_root else 0o644
