@@ -181,7 +181,7 @@ class History(World):
             assert promises.is_complete(self.true_successes)
         elif "backoff limit" in status.condition("Failed").message:
             is_timed = "drawbar/start-timeout" in self.job.annotations
-            assert is_timed or promises.may_give_up(status.failures[-1].pod, self.crashes)
+            assert is_timed or promises.may_give_up(status.failures[-1].counted.pod, self.crashes)
 
     def check_the_blame(self, before, status):
         # A retry is only ever given back for a disruption.

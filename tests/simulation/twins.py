@@ -13,6 +13,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import msgspec
+from msgspec import structs
 
 from drawbar.apis.registry import APIS
 from drawbar.model.pod import Pod
@@ -42,7 +43,7 @@ def outcome(world):
     status = world.status
     has_succeeded = status.memory.decided_time or status.holds("Succeeded")
     ending = "Succeeded" if has_succeeded else "Failed" if status.is_finished else ""
-    cause = status.failures[-1] if status.failures and not has_succeeded else None
+    cause = status.failures[-1].counted if status.failures and not has_succeeded else None
     is_cause = cause and (ending or not cause.disruption)
     return Outcome(ending, status.retries, (cause.reason, cause.pod) if is_cause else None)
 
@@ -161,7 +162,8 @@ class Twins:
                 r: (m.replaced, m.crashes, m.lost, m.succeeded)
                 for r, m in status.memory.roles.items()
             }
-            return status.failures, status.disruptions, counts
+            failures = [structs.replace(f.counted, node="", output="") for f in status.failures]
+            return failures, status.disruptions, counts
 
         is_settled = all(e.time <= self.late.now - SETTLE_SECONDS - 1 for e in self.events)
         return is_settled and recorded(self.prompt) == recorded(self.late)

@@ -64,6 +64,12 @@ class Role(Struct, frozen=True, kw_only=True):
         containers = self.pod_spec.get("containers") or ()
         return next((c for c in containers if c.get("name") == self.container), {})
 
+    def container_spec(self, name: str) -> Manifest:
+        """Any container of the template; empty for one that Drawbar or a webhook adds."""
+        spec = self.pod_spec
+        containers = (*(spec.get("containers") or ()), *(spec.get("initContainers") or ()))
+        return next((c for c in containers if c.get("name") == name), {})
+
     @property
     def trainer_path(self) -> str:
         index = self.pod_spec["containers"].index(self.trainer)

@@ -51,6 +51,16 @@ class Finding(_Stored, frozen=True):
     pods: tuple[str, ...] = ()
 
 
+class Symptom(_Stored, frozen=True):
+    """The exit of a training container, where the failure's record names what caused it."""
+
+    reason: str
+    pod: str
+    container: str = ""
+    exit_code: int | None = None
+    error: str = ""  # one line
+
+
 class Failure(_Stored, frozen=True):
     time: datetime
     reason: str
@@ -63,6 +73,16 @@ class Failure(_Stored, frozen=True):
     output: str = ""  # the end of the container's log
     disruption: bool = False
     init_container: bool = False  # whether `container` is one
+    sidecar: bool = False  # whether `container` is one
+    symptom: Symptom | None = None
+
+    @property
+    def counted(self) -> "Failure":
+        """The exit that restarted or failed the job. Decisions read this, and not its cause."""
+        if not (seen := self.symptom):
+            return self
+        code, container = seen.exit_code, seen.container
+        return Failure(self.time, seen.reason, self.attempt, seen.pod, "", container, code)
 
 
 class PastAttempt(_Stored, frozen=True):
@@ -106,6 +126,7 @@ class Memory(_Stored, frozen=True):
     unmonitored: tuple[str, ...] = ()  # roles whose image has no shell to start the monitor
     quota_wait: QuotaWait | None = None
     runtime: str = ""  # a copy, as `Job.runtime`
+    final_spec: str = ""  # a digest of the spec with which the job ended
     role_retries: dict[str, int] = {}  # where each role has a limit of its own
 
 

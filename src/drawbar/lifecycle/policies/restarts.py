@@ -16,12 +16,12 @@ from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.policies import rejections, retry_budget
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.lifecycle.state import new_failures
-from drawbar.lifecycle.state.conditions import mark_failed, mark_restarting
+from drawbar.lifecycle.state.conditions import mark_failed, mark_restarting, reword
 from drawbar.lifecycle.state.new_failures import CAUSE_WAIT_SECONDS, NewFailure, as_disruption
 from drawbar.lifecycle.state.replica_state import judge, late_disruption
 from drawbar.model.job import Replica
 from drawbar.model.pod_history import PodVersion
-from drawbar.model.status import MAX_FAILURES, Failure, seconds_of
+from drawbar.model.status import FAILED, MAX_FAILURES, RESTARTING, Failure, seconds_of
 
 MAX_BACKOFF_SECONDS = 60
 ROUNDS_APART_SECONDS = 600  # failures further apart than this start the back-off afresh
@@ -36,7 +36,7 @@ def recent_rounds(failures: Sequence[Failure]) -> int:
     """How many rounds of failure followed closely on one another, up to the latest."""
     rounds, later = 0, None
     pods: set[str] = set()
-    for failure in reversed(failures):
+    for failure in (each.counted for each in reversed(failures)):
         gap = (later.time - failure.time).total_seconds() if later else 0
         if gap > ROUNDS_APART_SECONDS:
             break
@@ -127,7 +127,7 @@ def _can_spare(snapshot: Snapshot, plan: PlanView, replica: Replica) -> bool:
 def refund_retry(snapshot: Snapshot, plan: PlanBuilder, until: float) -> None:
     """Give a retry back if the attempt's pods show a disruption only after it was charged."""
     failures = plan.status.failures
-    charged = failures[-1] if failures else None
+    charged = failures[-1].counted if failures else None
     if not charged or charged.disruption or charged.attempt != plan.attempt - 1:
         return
     if not (plan.status.retries and plan.memory.follows_failure) or plan.memory.attempt_time:
@@ -232,12 +232,31 @@ def _replace(snapshot: Snapshot, plan: PlanBuilder, replica: Replica) -> None:
 def _fail_job(
     snapshot: Snapshot, plan: PlanBuilder, failure: Failure, replica: Replica | None
 ) -> None:
-    why = _why(plan, failure, replica)
+    why = _why_failed(snapshot, plan, failure, replica)
     used, limit = retry_budget.used_and_limit(snapshot, plan, failure)
     if limit is not None and _may_retry(snapshot, failure, replica):
         retry_budget.charge(snapshot, plan, failure, max(limit - used, 0))
-        why = f"it has reached the specified backoff limit ({limit}). {describe(failure)}"
     mark_failed(snapshot, plan, why, failure)
+
+
+def _why_failed(
+    snapshot: Snapshot, plan: PlanView, failure: Failure, replica: Replica | None
+) -> str:
+    counted = failure.counted
+    _, limit = retry_budget.used_and_limit(snapshot, plan, counted)
+    if limit is not None and _may_retry(snapshot, counted, snapshot.replicas.get(counted.pod)):
+        return f"it has reached the specified backoff limit ({limit}). {describe(failure)}"
+    return _why(plan, failure, replica)
+
+
+def reword_condition(snapshot: Snapshot, plan: PlanBuilder) -> None:
+    """Bring the job's condition in line with its latest failure, which was revised."""
+    failure = plan.status.failures[-1]
+    replica = snapshot.replicas[failure.pod]
+    if plan.status.holds(FAILED):
+        reword(snapshot, plan, FAILED, _why_failed(snapshot, plan, failure, replica))
+    elif plan.status.holds(RESTARTING):
+        reword(snapshot, plan, RESTARTING, _why(plan, failure, replica))
 
 
 def _count(snapshot: Snapshot, plan: PlanBuilder, failure: Failure, times: int = 1) -> None:

@@ -18,7 +18,7 @@ from drawbar.model.status import Failure, moment
 
 CAUSE_WAIT_SECONDS = 3  # how long a secondary failure waits for another kubelet to report its cause
 _SPREAD_SECONDS = 60  # any failure this soon after a change of members is taken for its result
-_SECONDARY_SECONDS = 1860  # a rank may notice a missing peer only at PyTorch's 30-minute time-out
+SECONDARY_SECONDS = 1860  # a rank may notice a missing peer only at PyTorch's 30-minute time-out
 _NOT_SEEN = "No operator was watching when it went, so its result was not seen."
 
 
@@ -108,7 +108,7 @@ def as_disruption(snapshot: Snapshot, plan: PlanView, new: NewFailure) -> NewFai
         earlier.disruption
         and earlier.attempt == plan.attempt
         and reason_of(earlier) not in SECONDARY
-        and new.time - earlier.time.timestamp() < _SECONDARY_SECONDS
+        and new.time - earlier.time.timestamp() < SECONDARY_SECONDS
         for earlier in plan.status.failures
     ):
         failure = structs.replace(failure, disruption=True)
@@ -127,7 +127,7 @@ def earlier_cause(snapshot: Snapshot, plan: PlanView, new: NewFailure) -> Failur
         earlier
         for earlier in reversed(plan.status.failures)
         if earlier.attempt == plan.attempt
-        and earlier.pod != new.failure.pod
+        and earlier.counted.pod != new.failure.pod
         and abs(new.time - earlier.time.timestamp()) < _SPREAD_SECONDS
     )
     return next(recent, None)
@@ -139,7 +139,7 @@ def _follows_resize(snapshot: Snapshot, plan: PlanView, new: NewFailure) -> bool
     if not plan.memory.resize_time or new.failure.exit_code == KILLED:
         return False
     resized = plan.memory.resize_time.timestamp()
-    allowed = _SECONDARY_SECONDS if new.is_secondary else _SPREAD_SECONDS
+    allowed = SECONDARY_SECONDS if new.is_secondary else _SPREAD_SECONDS
     if -_SPREAD_SECONDS < new.time - resized < allowed:
         return True
     # A new member can make its peers fail when it starts, which may be long after its pod was made.
