@@ -76,6 +76,8 @@ def test_the_report_gives_the_error_its_rank_and_its_place():
         1,
         "/app/fit.py:41 in step",
     )
+    stored = told.failures[-1]
+    assert (stored.error, stored.rank, stored.location) == (told.error, 1, told.location)
     assert told.cause == (
         "job-master-0 exited with code 1: KeyError: 'label'. "
         "That was in rank 1, at /app/fit.py:41 in step."

@@ -70,11 +70,14 @@ class Failure(_Stored, frozen=True):
     container: str = ""
     exit_code: int | None = None
     message: str = ""  # what Kubernetes or Drawbar said
-    output: str = ""  # the end of the container's log
+    output: str = ""  # the lines of the container's log that show why
     disruption: bool = False
     init_container: bool = False  # whether `container` is one
     sidecar: bool = False  # whether `container` is one
     symptom: Symptom | None = None
+    error: str = ""  # that ended the program, if `output` shows it for certain
+    rank: int | None = None  # that had the error
+    location: str = ""  # of the error in the user's own code, as `FILE:LINE in FUNCTION`
 
     @property
     def counted(self) -> "Failure":

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from drawbar.common.text import head
 from drawbar.findings.catalogue import Reason
-from drawbar.findings.failures import exit_reason
+from drawbar.findings.failures import exit_reason, with_cause
 from drawbar.findings.logs import excerpt
 from drawbar.lifecycle.state.clocks import report_time
 from drawbar.model.pod import NEVER_SEEN, ContainerStatus, Pod, Terminated
@@ -50,7 +50,7 @@ def failure_of_exit(version: PodVersion, exit_: Exit, now: float) -> Failure:
         )
     is_init = container in pod.init_steps
     reason = exit_reason(ended.reason, ended.exit_code, ended.message, is_init=is_init)
-    return new_failure(pod, exit_, reason, time)
+    return with_cause(new_failure(pod, exit_, reason, time))
 
 
 def new_failure(pod: Pod, exit_: Exit, reason: Reason, time: float, message: str = "") -> Failure:
