@@ -120,6 +120,16 @@ class Reason(Enum):
     CommandMissing = Entry("The command or script does not exist, or cannot be run.")
     InitContainerFailed = Entry("An init container failed, so training never began.")
     ReplicaFailed = Entry("The training program exited with an error.")
+    RendezvousStuck = Entry(
+        "Ranks wait to meet before training, and one has not come or cannot reach the others."
+    )
+    CollectiveMismatch = Entry(
+        "Ranks wait in different collective operations, or in the same one with different sizes."
+    )
+    RankStuck = Entry(
+        "Ranks have waited for another for much longer than is usual in this job. This clears "
+        "when it moves on."
+    )
     TracebackWithoutExit = Entry(
         "A replica's output ends in a traceback, but it still runs, and the others may wait for "
         "it for ever. Only `drawbar why` can see this."
@@ -139,6 +149,7 @@ class Reason(Enum):
     ReplicasLost = Entry(
         "Some replicas of an elastic job failed for good. The rest carry on.", blocks=False
     )
+    SlowRank = Entry("The other ranks keep waiting for the same one.", blocks=False)
     BackingOff = Entry("The job waits a moment before it tries again.", warns=False)
     WaitingForOldPods = Entry("New pods are made only when the earlier ones are gone.", warns=False)
     InitContainerRunning = Entry("An init container is still running.", warns=False)
@@ -191,6 +202,14 @@ class Reason(Enum):
         "The job has no NetworkPolicy, because one does not apply to hostNetwork pods.",
         blocks=False,
     )
+
+
+FROM_MONITOR = (
+    Reason.RendezvousStuck,
+    Reason.CollectiveMismatch,
+    Reason.RankStuck,
+    Reason.SlowRank,
+)
 
 
 def blocks(reason: str) -> bool:

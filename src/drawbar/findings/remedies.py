@@ -135,6 +135,14 @@ _REMEDIES = {
     Reason.CommandMissing: "Check command, args and workingDir against what is in the image.",
     Reason.ReplicaFailed: "Fix the error in the program. Its last output is kept in the job's "
     "status.failures.",
+    Reason.RendezvousStuck: "Every rank must make that call, with the address and world size from "
+    "the job's variables. If they do, check for a NetworkPolicy or a mesh between the pods.",
+    Reason.CollectiveMismatch: "Make every rank call the same operations in the same order, with "
+    "the same sizes. Look for a branch on the rank or on the data, and for uneven numbers of "
+    "batches.",
+    Reason.RankStuck: "`drawbar stacks` shows where every rank is. If this is a checkpoint or an "
+    "evaluation, wait. With the annotation drawbar/hang-timeout, such an attempt fails by itself.",
+    Reason.SlowRank: "Check that rank's share of the work, its data and its node.",
     Reason.TracebackWithoutExit: "Fix that error and submit the job again. With the annotation "
     "drawbar/stall-timeout, such an attempt fails by itself.",
     Reason.PeerTimeout: "Look for a rank that is slow, stuck or skips a collective call. If it "
@@ -235,6 +243,10 @@ _LOCAL = {
     "variables, such as MASTER_PORT, and give any other server a different one for each rank.",
     Reason.SharedMemoryFull: "Use fewer data loader workers, or shrink the job with --workers N.",
     Reason.PeerTimeout: "Look for a rank that is slow, stuck or skips a collective call.",
+    Reason.RendezvousStuck: "Every rank must make that call, with the address and world size from "
+    "the job's variables.",
+    Reason.RankStuck: "If this is a checkpoint or an evaluation, wait. With --hang-timeout, such "
+    "an attempt fails by itself.",
     Reason.PeerLost: "Look in the logs for a rank that ended early or crashed.",
 }
 _OF_MEMORY = (Reason.OOMKilled, Reason.OutOfMemory, Reason.DataLoaderKilled, Reason.ProcessKilled)

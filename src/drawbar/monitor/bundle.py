@@ -11,7 +11,7 @@ from pathlib import Path
 _HERE = Path(__file__).parent
 _PLAIN = ("start.sh", "supervisor.py")
 # The folder `hook` goes on the program's PYTHONPATH, so nothing in it may hide a user's module.
-_HOOK = {"sitecustomize.py": "hook/sitecustomize.py", "hook.py": "hook/_drawbar_hook.py"}
+_MOVED = {"hook/startup/sitecustomize.py": "hook/sitecustomize.py"}
 
 
 @functools.lru_cache(maxsize=None)
@@ -19,9 +19,10 @@ def files() -> dict[str, dict[str, str]]:
     """The `data` and `binaryData` of the ConfigMap. They are the same on every call."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        for path in sorted(_HERE.glob("*.py")):
-            if path.name not in (*_PLAIN, "bundle.py"):
-                entry = zipfile.ZipInfo(_HOOK.get(path.name, f"drawbar_monitor/{path.name}"))
+        for path in sorted(_HERE.rglob("*.py")):
+            name = path.relative_to(_HERE).as_posix()
+            if name not in (*_PLAIN, "bundle.py"):
+                entry = zipfile.ZipInfo(_MOVED.get(name, f"drawbar_monitor/{name}"))
                 archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return {
         "data": {name: (_HERE / name).read_text() for name in _PLAIN},

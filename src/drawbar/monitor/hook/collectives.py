@@ -1,0 +1,106 @@
+"""Asks PyTorch, if the program has imported it, about its process groups and their operations.
+
+These calls are private, so each may be missing or fail, and the answer is then empty.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MAX_GROUPS = 32
+_MAX_ENTRIES = 16
+_MAX_ENTRY_BYTES = 4000
+# NCCL has a flight recorder of its own. Only a build with CUDA has the function that dumps it.
+_DUMPS = {"nccl": "_dump_nccl_trace_json", "other": "_dump_fr_trace_json"}
+
+
+def _loaded(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+
+
+def _world() -> Any:
+    return _loaded("torch.distributed.distributed_c10d", "_world")
+
+
+def identity() -> tuple[int, int] | None:
+    """This process's rank and the world's size, once it has joined."""
+    try:
+        group = _world().default_pg
+        return int(group.rank()), int(group.size())
+    except Exception:
+        return None
+
+
+def counts() -> dict[str, int]:
+    """How many operations this rank has begun in each of its process groups."""
+    found = {}
+    try:
+        groups = list(_world().pg_names.items())[:_MAX_GROUPS]
+    except Exception:
+        return {}
+    for group, name in groups:
+        try:
+            found[str(name)[:80]] = int(group._get_sequence_number_for_group())
+        except Exception:
+            found[str(name)[:80]] = 0
+    return found
+
+
+def _dump(recorder: str, with_entries: bool) -> bytes:
+    try:
+        function = _loaded("torch._C._distributed_c10d", _DUMPS[recorder])
+        return bytes(function(with_entries, True))
+    except Exception:
+        return b""
+
+
+def _numbers(dump: bytes, key: bytes) -> list[int]:
+    values = [part.partition(b",")[0].strip(b' "}') for part in dump.split(b'"%s":' % key)[1:]]
+    return [int(value) if value.isdigit() else 0 for value in values]
+
+
+def status() -> tuple[int, list[str]]:
+    """A number that rises as operations begin and end, and the recorders that have unfinished ones.
+
+    The latter is a hint: gloo can finish operations out of order, and then seems to be behind.
+    """
+    total, behind = 0, []
+    for recorder in _DUMPS:
+        dump = _dump(recorder, with_entries=False)
+        begun = _numbers(dump, b"last_enqueued_collective")
+        done = _numbers(dump, b"last_completed_collective")
+        total += sum(begun) + sum(done)
+        if sum(begun) > sum(done):
+            behind.append(recorder)
+    return total, behind
+
+
+def unfinished(recorders: list[str]) -> list[str]:
+    """The recorders' entries for the oldest unfinished operation of each group, as JSON.
+
+    A full dump is a megabyte, and takes 30 ms. Its entries hold no nested objects, so the few that
+    matter are cut out, and the agent parses them.
+    """
+    oldest: dict[bytes, str] = {}
+    for recorder in recorders:
+        dump = _dump(recorder, with_entries=True)
+        at = dump.find(b'"retired":false')
+        while at >= 0 and len(oldest) < _MAX_ENTRIES:
+            entry = dump[dump.rfind(b"{", 0, at) : dump.find(b"}", at) + 1]
+            group = entry.partition(b'"process_group":')[2].partition(b"]")[0]
+            if len(entry) > _MAX_ENTRY_BYTES:  # a coalesced operation lists each of its tensors
+                entry = _without_lists(entry)
+            oldest.setdefault(group, entry[:_MAX_ENTRY_BYTES].decode("ascii", "replace"))
+            at = dump.find(b'"retired":false', at + 1)
+    return list(oldest.values())
+
+
+def _without_lists(entry: bytes) -> bytes:
+    kept = (b"collective_seq_id", b"is_p2p", b"profiling_name")
+    fields = [field for field in entry.strip(b"{}").split(b",") if field[1:].startswith(kept)]
+    group = entry.partition(b'"process_group":')[2].partition(b"]")[0]
+    return b'{%s,"process_group":%s]}' % (b",".join(fields), group)

@@ -1,0 +1,28 @@
+"""Starts Drawbar's hook, and then gives way to the image's own `sitecustomize`, if it has one.
+
+Every Python that the job starts runs this file, so it keeps to what Python 2.7 can parse.
+"""
+
+import os
+import sys
+
+_here = os.path.dirname(__file__)
+sys.path[:] = [entry for entry in sys.path if entry != _here]
+
+try:
+    if sys.version_info >= (3, 8) and sys.implementation.name == "cpython":
+        _path = os.path.join(os.path.dirname(_here), "drawbar_monitor", "hook", "start.py")
+        _read = globals()["__loader__"].get_data
+        _hook = {"__name__": "drawbar_hook", "__file__": _path}
+        exec(compile(_read(_path), _path, "exec"), _hook)
+        _hook["start"](_read)  # type: ignore[operator]
+except Exception:
+    pass
+
+# Python 2 empties a module that is no longer referred to.
+_this = sys.modules.pop("sitecustomize")
+try:
+    # If there is none, `site` ignores the error, just as it would have without this file.
+    __import__("sitecustomize")
+finally:
+    del _this
