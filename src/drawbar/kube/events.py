@@ -23,6 +23,7 @@ class SeenEvent(Struct, rename="camel"):
     type: str = ""
     reason: str = ""
     message: str = ""
+    count: int = 1
     first_timestamp: datetime | None = None
     last_timestamp: datetime | None = None
     event_time: datetime | None = None
