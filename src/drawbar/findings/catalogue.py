@@ -119,7 +119,15 @@ class Reason(Enum):
     ModuleMissing = Entry("Python could not import a module.")
     CommandMissing = Entry("The command or script does not exist, or cannot be run.")
     InitContainerFailed = Entry("An init container failed, so training never began.")
+    ProbeFailed = Entry("The kubelet killed a container that failed its liveness or startup probe.")
     ReplicaFailed = Entry("The training program exited with an error.")
+    SidecarOOMKilled = Entry(
+        "A container beside the training container used more memory than its limit, and was killed."
+    )
+    SidecarFailed = Entry("A container beside the training container died, or keeps restarting.")
+    TracebackBeforeSuccess = Entry(
+        "A replica's output ends in a traceback, though it exited with code 0 and so succeeded."
+    )
     RendezvousStuck = Entry(
         "Ranks wait to meet before training, and one has not come or cannot reach the others."
     )
@@ -134,8 +142,17 @@ class Reason(Enum):
         "A replica's output ends in a traceback, but it still runs, and the others may wait for "
         "it for ever. Only `drawbar why` can see this."
     )
+    WaitingForName = Entry(
+        "A replica runs, and keeps saying that it cannot resolve a host name. Only `drawbar why` "
+        "can see this."
+    )
     PeerTimeout = Entry("A rank gave up waiting for the others (NCCL, gloo or the rendezvous).")
     PeerLost = Entry("A rank lost its connection to another (NCCL, gloo or the rendezvous).")
+    WaitingForLead = Entry(
+        "The workers have succeeded, and the replica that decides success still runs. Only "
+        "`drawbar why` says this.",
+        warns=False,
+    )
     Silent = Entry(
         "Every replica runs, and none has printed anything for ten minutes. Only `drawbar why` "
         "can see this."
@@ -173,6 +190,13 @@ class Reason(Enum):
     Finishing = Entry(
         "The job has met its condition for success, and waits for its remaining containers to end.",
         warns=False,
+    )
+    EditNotApplied = Entry(
+        "A template was edited, and pods that were made before still have the old one.",
+        blocks=False,
+    )
+    EditAfterEnd = Entry(
+        "The job has ended, and its spec is no longer the one that ran.", blocks=False
     )
     PodsLeftRunning = Entry("The job has ended, and some of its pods have not.", blocks=False)
     QueueIgnored = Entry("The job names a queue, and runs without Kueue's admission.", blocks=False)

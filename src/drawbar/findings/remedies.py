@@ -43,7 +43,8 @@ OUTSIDE_MESH = (
 )
 _FITS_NO_NODE = (
     "No node could take the pod even if it were empty, so only a new or repaired node would end "
-    "the wait. Ask for less in each pod, or correct nodeSelector, affinity and tolerations."
+    "the wait. Ask for less in each pod, or correct nodeSelector, affinity and tolerations. Then "
+    "delete the job and apply it again."
 )
 _LESS_MEMORY = "use a smaller batch or fewer data loader workers."
 _REMEDIES = {
@@ -79,7 +80,8 @@ _REMEDIES = {
     Reason.SchedulingGated: "Wait for the controller that owns the gate, or remove it from the "
     "template.",
     Reason.Unschedulable: "Ask for fewer resources or replicas, check nodeSelector, tolerations "
-    "and schedulerName, or wait for nodes to become free.",
+    "and schedulerName, or wait for nodes to become free. `drawbar check --cluster FILE` says "
+    "whether any node is large enough.",
     Reason.ConfigMissing: "Create it in the job's namespace, and the pod starts by itself.",
     Reason.ImagePullFailed: "Check the image's name and tag, that the cluster can reach its "
     "registry, and imagePullSecrets. After changing the template, delete the job and apply it "
@@ -143,6 +145,23 @@ _REMEDIES = {
     Reason.RankStuck: "`drawbar stacks` shows where every rank is. If this is a checkpoint or an "
     "evaluation, wait. With the annotation drawbar/hang-timeout, such an attempt fails by itself.",
     Reason.SlowRank: "Check that rank's share of the work, its data and its node.",
+    Reason.ProbeFailed: "Correct or remove the probe. If the program is only slow to start or to "
+    "answer, raise the probe's failureThreshold or timeoutSeconds.",
+    Reason.SidecarOOMKilled: "Raise resources.limits.memory of that sidecar, not of the training "
+    "container. If a webhook adds the sidecar, its limit is usually set by an annotation.",
+    Reason.SidecarFailed: "Fix that sidecar, or remove it if the job does not need it.",
+    Reason.TracebackBeforeSuccess: "Check that the work was done, and fix that error. For an error "
+    "to fail the job, a shell needs `set -o pipefail` before a pipe such as `| tee`, and `set -e` "
+    "if other commands follow.",
+    Reason.WaitingForName: "To reach another replica, take its address from the job's variables, "
+    "such as MASTER_ADDR or TF_CONFIG, and not from a fixed name. If the name is right, ask your "
+    "cluster's administrator whether pods can reach DNS.",
+    Reason.WaitingForLead: "Wait, if it is still saving or evaluating. If not, make its program "
+    "exit when training ends, as the job holds its resources until then.",
+    Reason.EditNotApplied: "To apply it now, set {suspend} to true and then to false, or delete "
+    "the job and apply it again. Either restarts every replica.",
+    Reason.EditAfterEnd: "A job never runs again once it has ended. Delete the job and apply it "
+    "again, or apply it under another name.",
     Reason.TracebackWithoutExit: "Fix that error and submit the job again. With the annotation "
     "drawbar/stall-timeout, such an attempt fails by itself.",
     Reason.PeerTimeout: "Look for a rank that is slow, stuck or skips a collective call. If it "
