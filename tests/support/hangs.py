@@ -41,7 +41,7 @@ CASES = {
 
 
 def expected(case):
-    """The reason, and a pattern for the message. `chain` needs three ranks, the rest two or three."""
+    """The reason and a pattern for the message. `chain` needs three ranks, others two or three."""
     reason, pattern = CASES[case]
     for number, line in enumerate(Path(__file__).read_text().splitlines(), 1):
         if mark := re.search(r"  # at (\w+)$", line):
