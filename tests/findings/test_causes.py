@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from drawbar.findings.catalogue import Reason
 from drawbar.findings.logs import excerpt, final_exception, read_cause
 from tests.findings.logs import (
     DIRECT,
@@ -279,3 +280,12 @@ def test_any_text_can_be_read_and_cut():
 @pytest.mark.parametrize("name", ["plain", "a logger flushes", "torchrun", "accelerate", "hydra"])
 def test_a_traceback_ends_the_output_of_a_program_that_exits_0(name):
     assert final_exception(CASES[name][0]) == KEY
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"), [("run.py", Reason.PermissionDenied), ("notes.txt", Reason.CommandMissing)]
+)
+def test_a_file_that_the_shell_could_not_write_is_not_just_missing(name, reason):
+    log = f"bash: line 1: {name}: Permission denied\n"
+    log += "python3: can't open file '/srv/run.py': [Errno 2] No such file or directory\n"
+    assert read_cause(log).reason is read_cause(excerpt("x\n" * 3000 + log, 2048)).reason is reason

@@ -21,6 +21,10 @@ _LATE_LINES = 4  # of any other output, after an error whose form does not show 
 _NO_COMMAND_CODES = (2, 126, 127)  # Python's for a script, and the shell's
 _MAX_ERRORS = 200  # from the end
 _HINT_LINES = 150  # how far before a vague error its explanation may be
+_MISSING = re.compile("No such file|not found")
+_NOT_WRITTEN = re.compile(
+    r"([^\s'\":]{0,200}[^\s'\":/])['\"]?: (?:Permission denied|Read-only file system|No space left)"
+)
 # Errors that name only a symptom, the lines that may explain them, and what those may show.
 _VAGUE = [
     (re.compile(symptom), re.compile(hint), reasons)
@@ -83,6 +87,7 @@ class Reading:
     def choose(self) -> tuple[Error, bool] | None:
         """The error that ended the program, and whether that is certain."""
         if error := self._fatal():
+            error = self._failed_write(error) or error
             self._explain(error)
             self._attribute(error)
             return error, True
@@ -215,6 +220,19 @@ class Reading:
             first.place = dump.place
             first.evidence |= dump.evidence
         return first
+
+    def _failed_write(self, error: Error) -> Error | None:
+        """The shell's failure to write a file that the program then did not find."""
+        if not _MISSING.search(error.text):
+            return None
+        for write in reversed(_of(self.errors, Form.LOGGED)):
+            match = (
+                _NOT_WRITTEN.search(write.text) if write.line.number < error.line.number else None
+            )
+            if match and match[1].rpartition("/")[2] in re.split(r"[\s/'\":]", error.text):
+                write.evidence |= {*error.evidence, error.line.number}
+                return write
+        return None
 
     def _explain(self, error: Error) -> None:
         """Take the reason of a vague error from a line that the same library logged before it."""
