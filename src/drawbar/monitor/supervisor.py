@@ -25,7 +25,7 @@ _IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
 _SIGNALS = _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}
 _START_ERROR = 128  # the exit code that a container runtime gives a command it cannot start
 _AGENT_STARTS = 10
-_AGENT_END_SECONDS = 1.0  # for its last message, and the termination message
+_AGENT_END_SECONDS = 2.0  # at most, for its last sample and the termination message
 _FROM_TERMINAL = 0x80  # SI_KERNEL
 
 

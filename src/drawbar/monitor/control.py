@@ -1,0 +1,57 @@
+"""The control port, which the operator and `drawbar stacks` reach through a port-forward."""
+
+from __future__ import annotations
+
+from .loop import Connection, Loop, Server
+from .wire import CONTROL, MAX_GREETING_BYTES, Handshake
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .config import Config
+    from .star import Lead, Member
+    from .wire import Message
+
+CONNECTIONS = 64
+
+
+class Control:
+    def __init__(self, loop: Loop, config: Config, source: Lead | Member) -> None:
+        self._source = source
+        self._watchers: set[Connection] = set()
+        self._unanswered: set[tuple[Connection, str]] = set()
+        source.on_change = self._push
+        address, key = ("127.0.0.1", config.control_port), config.key
+        Server(
+            loop, address, lambda: Handshake(key, CONTROL), config.replica, CONNECTIONS, self._admit
+        )
+
+    def _admit(self, connection: Connection, hello: Message) -> None:
+        connection.lines.limit = MAX_GREETING_BYTES
+        connection.on_message = lambda message: self._receive(connection, message)
+        connection.on_close = lambda error: self._forget(connection)
+
+    def _forget(self, connection: Connection) -> None:
+        self._watchers.discard(connection)
+        self._unanswered -= {(connection, "report"), (connection, "stacks")}
+
+    def _receive(self, connection: Connection, message: Message) -> None:
+        if message.get("ask") == "watch":
+            self._watchers.add(connection)
+            self._answer(connection, "report")
+        elif message.get("ask") == "stacks":
+            self._answer(connection, "stacks")
+
+    def _push(self) -> None:
+        for connection in list(self._watchers):
+            self._answer(connection, "report")
+
+    def _answer(self, connection: Connection, kind: str) -> None:
+        """A request that is repeated before its answer has been sent gets that one answer."""
+
+        def done(answer: Message) -> None:
+            self._unanswered.discard((connection, kind))
+            connection.send({"type": kind, **answer})
+
+        if (connection, kind) not in self._unanswered:
+            self._unanswered.add((connection, kind))
+            (self._source.report if kind == "report" else self._source.stacks)(done)
