@@ -161,6 +161,22 @@ CASES = {
         f"{RULE}ORTE was unable to reliably start one or more daemons.\nThis is caused by:\n{RULE}",
         *("NameNotResolved", "fit-worker-9", None, ""),
     ),
+    "ssh on another port, under Open MPI 5": (
+        "ssh: connect to host fit-worker-0.fit.ml.svc port 22: Connection refused\n"
+        f"{RULE}A daemon failed to report back after being spawned. This could\n"
+        + "be due to one of the many things that this text goes on about,\n" * 12
+        + RULE,
+        *("SSHFailed", "port 22", None, ""),
+    ),
+    "ssh with a key that is refused, under MPICH": (
+        "me@fit-worker-1.fit.ml.svc: Permission denied (publickey).\n"
+        "[mpiexec@fit-launcher] ui_cmd_cb (mpiexec/pmiserv_pmci.c:51): Launch proxy failed.\n",
+        *("SSHFailed", "fit-worker-1", None, ""),
+    ),
+    "git over ssh": (
+        "Host key verification failed.\nfatal: Could not read from remote repository.\n",
+        *(OWN, "remote repository", None, ""),
+    ),
     "intel mpi": (
         "=   BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES\n=   RANK 1 PID 9 RUNNING AT a\n"
         "=   KILLED BY SIGNAL: 11 (Segmentation fault)\n",

@@ -90,6 +90,18 @@ def test_an_account_that_exists_is_tried_once_and_then_left_alone(user):
     assert asked == ["create", "get"]
 
 
+def test_a_v2beta1_job_waits_for_an_earlier_jobs_keys_to_go(user):
+    user.kubectl("create", "secret", "generic", "job-ssh")
+    user.apply({**JOB, "apiVersion": "kubeflow.org/v2beta1"})
+    eventually(lambda: user.status(plural="mpijobs")["reason"] == "NameTaken")
+    assert not user.kubelet.pods()
+    user.kubectl("delete", "secret", "job-ssh")
+    user.kubelet.start("job-worker-0", "job-worker-1", "job-launcher")
+    assert not user.wait_for("Running", plural="mpijobs").get("findings")
+    keys = user.server.get(f"{user.core}/secrets/job-ssh")["data"]
+    assert sorted(keys) == ["ssh-privatekey", "ssh-publickey"]
+
+
 def test_mpi_operators_crd_is_skipped_with_a_message_and_the_rest_is_served():
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {"name": "v2beta1", "served": True, "storage": True}

@@ -112,6 +112,7 @@ class Reason(Enum):
     PermissionDenied = Entry("The program may not use a path, or its file system is read-only.")
     AccessDenied = Entry("A model hub or another server refused the program (HTTP 401 or 403).")
     RateLimited = Entry("A model hub or another server got too many requests (HTTP 429).")
+    SSHFailed = Entry("The launcher could not log in to another replica over SSH.")
     NameNotResolved = Entry("The program could not look up a host name.")
     ServerUnreachable = Entry("A server that the program calls did not answer, or had an error.")
     BadArguments = Entry("The program did not accept its command line.")

@@ -119,6 +119,9 @@ _REMEDIES = {
     "that are valid and have access to that.",
     Reason.RateLimited: "Download once, to a volume that the replicas share, and not in every "
     "process. A token, such as HF_TOKEN, raises the limit.",
+    Reason.SSHFailed: "Check that the image's ssh and sshd use one port, that sshAuthMountPath is "
+    "the .ssh folder of the user that the containers run as, and that the image sets StrictModes "
+    "no and StrictHostKeyChecking no. A Worker's log has sshd's side.",
     Reason.NameNotResolved: "Check the name's spelling. Take a replica's address from the job's "
     "variables, such as MASTER_ADDR. For an outside name, check that pods can reach the cluster's "
     "DNS and the internet.",

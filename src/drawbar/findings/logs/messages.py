@@ -16,6 +16,7 @@ _FATAL = re.compile(
     r"|(?=Fatal Python error: |panic: |LLVM ERROR: ))(.+)"
 )
 _MAX_MESSAGE_LINES = 8
+_MAX_HELP_LINES = 30
 _MAX_LOGGED_LINES = 200  # from the end
 _READS_AS_ERROR = re.compile(
     r"(?:Error|Exception)(?::(?! *\d*\.\d+$)|$)"
@@ -38,6 +39,7 @@ _MPI_REFUSAL = re.compile(
     r"There are not enough slots|\w+ (?:was unable to|has lost comm|has detected an attempt to run)"
     r"|An? \w+ daemon has unexpectedly|All nodes which are allocated|A hostfile was provided"
     r"|It looks like \w+ failed|Open RTE was unable|\w+ does not know how to route"
+    r"|A daemon failed to report back"
 )
 
 
@@ -103,7 +105,10 @@ def _mpi_refusal(line: Line, lines: Sequence[Line]) -> Error:
     text = " ".join(each.text.strip() for each in own).partition(". ")[0].rstrip(":")
     error = error_at(line, Form.EXIT if "daemon" in text else Form.ABORT, text, recognise(text))
     error.evidence = {each.number for each in own}
-    error.extent = [line.number, *(each.number for each in _following(line, lines))]
+    rest = lines[line.number + 1 : line.number + _MAX_HELP_LINES]
+    end = next((at for at, each in enumerate(rest) if _BOX.match(each.text)), None)
+    inside = _following(line, lines) if end is None else rest[: end + 1]
+    error.extent = [line.number, *(each.number for each in inside)]
     return error
 
 

@@ -13,6 +13,7 @@ def _any(*texts: str, near: str = "") -> list[_Signature]:
 
 
 _TRANSPORT = r"gloo|nccl|c10d|tcpstore|rendezvous|coordination.?service|rabit"
+_REPLICA = r"-(?:worker|launcher|node|master)\b"
 _HTTP = r"http|client error|status|url|response"
 # All in lower case. The first match wins, so errors that cause others stand before them.
 _SIGNATURES = {
@@ -80,6 +81,12 @@ _SIGNATURES = {
         *_any("(accessdenied)", "invalidaccesskeyid", "expiredtoken", "invalid user token"),
         *_any("401", "403", near=r"\b40[13]\W{1,3}(?:client error|unauthorized|forbidden)"),
         *_any("401", "403", near=r"(?:http error|status|status.code|occurred)\W{1,3}40[13]\b"),
+    ],
+    Reason.SSHFailed: [
+        # A failed `git clone` has the same words, with another host or before its own error.
+        *_any("ssh: connect to host", "permission denied (publickey", near=_REPLICA),
+        *_any("host key verification failed", "kex_exchange_identification"),
+        *_any("no user exists for uid"),
     ],
     Reason.PermissionDenied: [
         *_any("read-only file system", "permissionerror: [errno"),
