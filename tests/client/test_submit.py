@@ -10,11 +10,11 @@ import pytest
 import yaml
 
 from drawbar.apis.registry import read_job
-from drawbar.client.submit.code import config_map_of
 from drawbar.client.submit.script import name_for
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.remedies import Context, remedy
 from drawbar.local.kubelet.variables import expand
+from drawbar.model.code import config_map_of
 from tests.local.project import said
 from tests.support.commands import write_files
 from tests.support.jobs import pytorch, role

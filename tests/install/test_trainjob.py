@@ -2,7 +2,9 @@
 
 import base64
 import json
+import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -13,6 +15,7 @@ from tests.install.printed import printed
 from tests.install.test_access import allowed
 from tests.operator.users import User
 from tests.support.apiserver import ApiServer
+from tests.support.environments import environment
 from tests.support.operator import Operator
 from tests.support.trainjob import API, SHIPPED, initialized, mpi_runtime, part, runtime, trainjob
 from tests.support.waiting import eventually
@@ -21,6 +24,8 @@ pytestmark = pytest.mark.apiserver
 
 ACCOUNT = "system:serviceaccount:drawbar-system:drawbar"
 NODES = ["job-node-0-0", "job-node-0-1"]
+PUBLIC = "/api/v1/namespaces/kubeflow-system/configmaps/kubeflow-trainer-public"
+NOTEBOOK = Path(__file__).parents[1] / "support/tuning_notebook.py"
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/trainjobs.trainer.kubeflow.org"
 
 
@@ -41,6 +46,7 @@ def shared_operator(fresh):
     kubeconfig = fresh.write_kubeconfig(fresh.folder / "operator.kubeconfig", user=token)
     flags = ["--enable-scheme=TrainJob", "--log-level=debug"]
     with Operator(fresh, *flags, kubeconfig=kubeconfig) as operator:
+        eventually(lambda: fresh.find(PUBLIC))
         yield operator
     assert [record for record in operator.records() if "traceback" in record] == []
     asked = [event for event in fresh.audit_events() if event["user"]["username"] == ACCOUNT]
@@ -86,7 +92,7 @@ def test_the_operator_ships_the_runtimes_and_may_only_create_secrets(fresh, oper
     eventually(lambda: runtimes(fresh) == SHIPPED)
     verbs = ("create", "get", "list", "watch", "patch", "update", "delete")
     assert allowed(fresh, ACCOUNT, "", [f"{verb} secrets" for verb in verbs]) == ["create secrets"]
-    others = ",".join(name for name in APIS if name != "TrainJob")
+    others = ",".join(name for name in APIS if name not in ("TrainJob", "MPIJob"))
     assert "- secrets" not in printed("--no-crds", f"--kind={others}")
 
 
@@ -111,6 +117,43 @@ def test_a_job_waits_for_its_runtime_and_everyday_commands_serve_it(user):
         user.kubelet.exit(pod)
     assert command(user, "wait", "job").exit_code == 0
     user.kubectl("wait", "--for=condition=Complete", "trainjob/job")
+
+
+@pytest.mark.frameworks
+def test_the_sdks_built_in_trainer_runs_for_a_researcher_with_no_warning(fresh, user, tmp_path):
+    user.kubectl("create", "serviceaccount", "me")
+    account = f"--serviceaccount={user.namespace}:me"
+    user.kubectl("create", "role", "pods", "--verb=list", "--resource=pods")
+    user.kubectl("create", "rolebinding", "pods", "--role=pods", account)
+    user.kubectl("create", "rolebinding", "jobs", "--clusterrole=drawbar-edit", account)
+    token = {"token": fresh.token_for(user.namespace, "me")}
+    kubeconfig = fresh.write_kubeconfig(tmp_path / "kubeconfig", user=token)
+    (owner,) = eventually(lambda: fresh.find(PUBLIC))["metadata"]["ownerReferences"]
+    assert (owner["kind"], owner["name"]) == ("ClusterRole", "drawbar-trainjob-version")
+    words = [environment("trainer-sdk") / "bin/python", "-I", NOTEBOOK, kubeconfig, user.namespace]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(words, text=True, **pipes) as sdk:
+        assert json.loads(sdk.stdout.readline() or pytest.fail(sdk.stderr.read())) == SHIPPED
+        for pod in ("job-dataset-initializer-0-0", "job-model-initializer-0-0"):
+            user.kubelet.start(pod)
+            user.kubelet.exit(pod)
+        (container,) = user.kubelet.pod(NODES[0])["spec"]["containers"]
+        user.kubelet.start(NODES[0])
+        user.kubelet.exit(NODES[0])
+        wait_for(user, "state", "Complete")
+        read, warnings = sdk.communicate("\n", timeout=60)
+    assert warnings == ""
+    assert json.loads(read) == ["Complete", ["dataset-initializer", "model-initializer", "node-0"]]
+    assert container["command"][2:] == [
+        "lora_finetune_single_device",
+        "--config",
+        "qwen2_5/1.5B_lora_single_device",
+        "output_dir=/workspace/output",
+        "tokenizer.path=/workspace/model/vocab.json",
+        "tokenizer.merges_file=/workspace/model/merges.txt",
+        "checkpointer.checkpoint_dir=/workspace/model",
+    ]
+    assert {"model.lora_rank=4", "dataset.data_dir=/workspace/dataset/data"} < {*container["args"]}
 
 
 def test_a_key_pair_is_made_once_and_shown_nowhere(user, operator):
@@ -254,9 +297,9 @@ def test_another_controllers_jobs_are_left_alone(fresh, undo, sign):
     undo(set_categories, discovered())
     set_categories(None if sign == "CRD" else ["drawbar"])
     if sign == "ConfigMap":
-        fresh.kubectl("create", "namespace", "kubeflow-system")
-        fresh.kubectl("-n", "kubeflow-system", "create", "configmap", "kubeflow-trainer-public")
-        undo(fresh.delete, "/api/v1/namespaces/kubeflow-system/configmaps/kubeflow-trainer-public")
+        # Kubeflow Trainer is applied over the ConfigMap that Drawbar made.
+        fresh.patch(PUBLIC, {"data": {"kubeflow_trainer_version": "v2.3.0"}})
+        undo(fresh.delete, PUBLIC)
     user.apply(runtime(), trainjob())
     with Operator(fresh, "--enable-scheme=TrainJob", f"--namespace={user.namespace}") as other:
         eventually(lambda: other.metric("controller_runtime_reconcile_total", result="requeue"))

@@ -8,12 +8,14 @@ from msgspec import Struct, structs
 from drawbar.common.diagnostics import Diagnostic
 from drawbar.frameworks.base import Framework
 from drawbar.frameworks.lint import hidden_env_sources, last_variables
+from drawbar.model.code import Code
 from drawbar.model.job import Job, Replica, Role, RuntimeRef
 from drawbar.model.kind import Kind, Manifest
 from drawbar.model.status import Status
 
 # The projects that defined the APIs.
 KUBEFLOW, TRAINER = "Kubeflow's Training Operator", "Kubeflow Trainer"
+OWN_VERSION_SUFFIX = "+drawbar"
 
 _MAX_NAME = 63  # of a Service, a host name and a label's value
 _MAX_VARIABLE = 131_000  # just under MAX_ARG_STRLEN
@@ -29,6 +31,17 @@ class Ownership(Struct, frozen=True):
     crd_category: str = ""  # only Drawbar's CRD has it
     marker_config_maps: tuple[str, ...] = ()  # `namespace/name`: each shows that it is installed
     lease: str = ""  # the name of the Lease that it renews, in any namespace
+    version_data: Mapping[str, str] = {}  # what Drawbar puts in the first marker, for the SDK
+
+    @property
+    def version_config_map(self) -> tuple[str, str]:
+        namespace, _, name = self.marker_config_maps[0].partition("/")
+        return namespace, name
+
+    def is_own_marker(self, config_map: Manifest) -> bool:
+        """Labels prove nothing: they stay if the other project's is applied over Drawbar's."""
+        values = (config_map.get("data") or {}).values()
+        return any(value.endswith(OWN_VERSION_SUFFIX) for value in values)
 
 
 class Api:
@@ -124,6 +137,17 @@ class Api:
     ) -> Manifest:
         """Call `change(role, pod spec, training container)` on copies, for each role."""
         raise NotImplementedError
+
+    def with_code(self, manifest: Manifest, job: Job, code: Code) -> Manifest:
+        """The manifest of a job whose training containers run in this code's folder."""
+
+        def change(role: Role, pod: Manifest, trainer: Manifest) -> None:
+            if path := code.obstacle(trainer):
+                where = f"{role.name} mounts a volume at {path}, where the code goes"
+                raise Uneditable(f"{where}; mount it elsewhere")
+            code.mount(pod, trainer)
+
+        return self.edit_pods(manifest, job, change)
 
     def edit_trainers(
         self, manifest: Manifest, job: Job, change: Callable[[Manifest, bool], object]

@@ -23,6 +23,7 @@ from drawbar.common.text import counted, listed
 from drawbar.kube.errors import KubeError
 from drawbar.kube.resources import CONFIG_MAPS
 from drawbar.manifests.printing import print_objects
+from drawbar.model.code import FOLDER, MAX_MOUNTS, config_map_of, mounted_paths
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest
 from drawbar.model.kueue import QUEUE_LABEL
@@ -115,7 +116,7 @@ class Submission:
 
     async def _check_existing_code(self, connection: Connection) -> None:
         """Check the code that a job saved from a cluster still mounts: that of the original."""
-        config_map = code.config_map_of(self._built.job)
+        config_map = config_map_of(self._built.job)
         in_file = [other.get("metadata", {}).get("name") for other in self._supplied]
         if self._files or not config_map or config_map in in_file:
             return
@@ -137,7 +138,7 @@ class Submission:
         manifest = merged(self._built.manifest, {"metadata": {"name": name, **place}})
         if not self._files:
             return manifest, None
-        job = read_job(manifest)
+        job = read_job(manifest, self._built.others)
         config_map = merged(code.config_map(job, self._files, salt), {"metadata": place})
         with stop_on(Uneditable):
             manifest = code.with_code(manifest, job, self._files, config_map["metadata"]["name"])
@@ -148,7 +149,7 @@ class Submission:
         note = self._terminal.note
         size = format_size(sum(len(file.data) for file in files))
         what = files[0].path if len(files) == 1 else counted(len(files), "file")
-        note(f"Code: {what} ({size}), in {code.FOLDER}.")
+        note(f"Code: {what} ({size}), in {FOLDER}.")
         if packed.secrets:
             note(f"Left out as likely secrets: {listed(sorted(packed.secrets), 20)}.")
         if packed.ignored:
@@ -156,14 +157,14 @@ class Submission:
             note(f"Left out by ignore files: {listed(folders_first, 20)}.")
         if packed.unsupported:
             note(f"Left out: {listed(sorted(packed.unsupported), 10)}.")
-        if len(code.mounted_paths(files)) < len(files):
+        if len(mounted_paths([file.path for file in files])) < len(files):
             note(
-                f"With over {code.MAX_MOUNTS} files, the code's subfolders are read-only. "
-                f"The program can still write in {code.FOLDER} itself."
+                f"With over {MAX_MOUNTS} files, the code's subfolders are read-only. "
+                f"The program can still write in {FOLDER} itself."
             )
         moved = {role.trainer.get("workingDir") for role in self._built.job.roles}
-        for folder in sorted(filter(None, moved - {code.FOLDER})):
-            warn(f"the working directory is {code.FOLDER}, where the code is, and not {folder}")
+        for folder in sorted(filter(None, moved - {FOLDER})):
+            warn(f"the working directory is {FOLDER}, where the code is, and not {folder}")
         for warning in packed.warnings:
             warn(warning)
 

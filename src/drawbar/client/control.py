@@ -4,11 +4,11 @@ import contextlib
 
 from drawbar.client.connection import Connection
 from drawbar.client.jobs import resource_of
-from drawbar.client.submit.code import config_map_of
 from drawbar.common.merge import merged
 from drawbar.kube.errors import Conflict, Forbidden, KubeError, NotFound
 from drawbar.kube.resources import CONFIG_MAPS
 from drawbar.manifests.editing import suspension
+from drawbar.model.code import config_map_of
 from drawbar.model.job import Job
 
 

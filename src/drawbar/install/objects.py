@@ -29,4 +29,5 @@ def operator(install: Install) -> list[Manifest]:
         workload.disruption_budget(install),
         *(monitoring.monitors(install) if install.is_monitored else ()),
         *rbac.runtime_readers(install),
+        *rbac.version_readers(install),
     ]

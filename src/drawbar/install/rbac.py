@@ -14,6 +14,7 @@ from drawbar.model.gangs import gang_api
 from drawbar.model.kind import Manifest
 
 _RBAC = "rbac.authorization.k8s.io"
+_EVERYONE = {"apiGroup": _RBAC, "kind": "Group", "name": "system:authenticated"}
 _READ = ("get", "list", "watch")
 _MANAGE = (*_READ, "create", "patch", "delete")
 _EDIT = (*_READ, "create", "update", "patch", "delete", "deletecollection")
@@ -65,6 +66,13 @@ def operator_rules(install: Install) -> list[Manifest]:
         if api.ownership and api.ownership.lease and not install.is_namespaced:
             leases = _rule("coordination.k8s.io", "leases", "list")
             rules.append({**leases, "resourceNames": [api.ownership.lease]})
+        if (
+            api.ownership and api.ownership.version_data and not install.is_namespaced
+        ):  # to publish the API's version
+            place = {"resourceNames": [api.ownership.version_config_map[0]]}
+            owner = {"resourceNames": [version_role_name(api)]}
+            rules.append(_rule("", "namespaces", "create", "patch") | place)
+            rules.append(_rule(_RBAC, "clusterroles", "get") | owner)
         if api.stands_in_for_jobset and not install.is_namespaced:
             crds = _rule("apiextensions.k8s.io", "customresourcedefinitions", "create", "patch")
             rules.append({**crds, "resourceNames": [jobset.CRD_NAME]})
@@ -140,9 +148,22 @@ def runtime_readers(install: Install) -> Iterator[Manifest]:
         shared = [each.plural for each in api.runtime_kinds if not each.namespaced]
         if rules := [_rule(api.kind.group, plural, *_READ) for plural in shared]:
             role = _role(install, f"{NAME}-{api.kind.singular}-runtimes", rules)
-            everyone = {"apiGroup": _RBAC, "kind": "Group", "name": "system:authenticated"}
             yield role
-            yield {**_binding(install, role), "subjects": [everyone]}
+            yield {**_binding(install, role), "subjects": [dict(_EVERYONE)]}
+
+
+def version_role_name(api: Api) -> str:
+    return f"{NAME}-{api.kind.singular}-version"
+
+
+def version_readers(install: Install) -> Iterator[Manifest]:
+    """The SDK reads one ConfigMap, in a namespace that may not exist yet and so has no Role."""
+    for api in () if install.is_namespaced else install.apis:
+        if api.ownership and api.ownership.version_data:
+            name = {"resourceNames": [api.ownership.version_config_map[1]]}
+            role = _role(install, version_role_name(api), [_rule("", "configmaps", "get") | name])
+            yield role
+            yield {**_binding(install, role), "subjects": [dict(_EVERYONE)]}
 
 
 def _user_rules(api: Api, *, may_write: bool) -> Iterator[Manifest]:

@@ -78,6 +78,7 @@ MUTATING_WEBHOOKS = Resource(
 )
 NETWORK_POLICIES = Resource("networking.k8s.io", "v1", "networkpolicies", "NetworkPolicy")
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass", False)
+CLUSTER_ROLES = Resource(_RBAC, "v1", "clusterroles", "ClusterRole", namespaced=False)
 ROLE_BINDINGS = Resource(_RBAC, "v1", "rolebindings", "RoleBinding")
 ROLES = Resource(_RBAC, "v1", "roles", "Role")
 VALIDATING_WEBHOOKS = Resource(

@@ -37,6 +37,13 @@ class Naming(Struct, frozen=True):
     pod: str = "{job}-{role}-{index}"
     unindexed: Replica | None = None  # this replica has no index in its name or labels
     subdomain: str = ""  # of the one Service that names all pods, if they share one
+    # By role, where its pods are numbered in several groups: the size of each.
+    group_sizes: Mapping[str, int] = {}
+
+    def place(self, replica: Replica) -> tuple[int, int]:
+        """A replica's group, and its index in that group."""
+        size = self.group_sizes.get(replica.role)
+        return divmod(replica.number, size) if size else (0, replica.number)
 
 
 class Role(Struct, frozen=True, kw_only=True):
@@ -177,7 +184,8 @@ class Job(Struct, frozen=True, kw_only=True):
         role = replica.role.lower()
         if replica == self.naming.unindexed:
             return f"{self.name}-{role}"
-        return self.naming.pod.format(job=self.name, role=role, index=replica.number)
+        group, index = self.naming.place(replica)
+        return self.naming.pod.format(job=self.name, role=role, group=group, index=index)
 
     def host_name(self, replica: Replica) -> str:
         name, subdomain = self.pod_name(replica), self.naming.subdomain

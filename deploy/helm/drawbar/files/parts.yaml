@@ -1157,6 +1157,23 @@ clusterWide:
         - list
         - watch
       - apiGroups:
+        - ""
+        resources:
+        - namespaces
+        verbs:
+        - create
+        - patch
+        resourceNames:
+        - kubeflow-system
+      - apiGroups:
+        - rbac.authorization.k8s.io
+        resources:
+        - clusterroles
+        verbs:
+        - get
+        resourceNames:
+        - drawbar-trainjob-version
+      - apiGroups:
         - apiextensions.k8s.io
         resources:
         - customresourcedefinitions
@@ -1333,6 +1350,35 @@ clusterWide:
         apiGroup: rbac.authorization.k8s.io
         kind: ClusterRole
         name: drawbar-trainjob-runtimes
+      subjects:
+      - apiGroup: rbac.authorization.k8s.io
+        kind: Group
+        name: system:authenticated
+    - apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRole
+      metadata:
+        name: drawbar-trainjob-version
+        labels:
+          app.kubernetes.io/name: drawbar
+      rules:
+      - apiGroups:
+        - ""
+        resources:
+        - configmaps
+        verbs:
+        - get
+        resourceNames:
+        - kubeflow-trainer-public
+    - apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRoleBinding
+      metadata:
+        name: drawbar-trainjob-version
+        labels:
+          app.kubernetes.io/name: drawbar
+      roleRef:
+        apiGroup: rbac.authorization.k8s.io
+        kind: ClusterRole
+        name: drawbar-trainjob-version
       subjects:
       - apiGroup: rbac.authorization.k8s.io
         kind: Group

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from drawbar.apis.base import TRAINER, Api, Ownership, Uneditable
+from drawbar.apis.base import OWN_VERSION_SUFFIX, TRAINER, Api, Ownership, Uneditable
 from drawbar.apis.fields import pod_template
 from drawbar.apis.trainjob import crds, reading, schemas, shipped
 from drawbar.apis.trainjob import status as statuses
 from drawbar.frameworks.trainjob.framework import TrainJob
-from drawbar.model.job import Job, Role, RuntimeRef
+from drawbar.model.code import Code
+from drawbar.model.job import Job, RuntimeRef
 from drawbar.model.kind import Manifest
 from drawbar.model.status import Status
 
@@ -20,6 +21,7 @@ class TrainJobApi(Api):
     ownership = Ownership(
         schemas.CRD_CATEGORY,
         ("kubeflow-system/kubeflow-trainer-public", "kubeflow/kubeflow-trainer-public"),
+        version_data={"kubeflow_trainer_version": shipped.TRAINER_VERSION + OWN_VERSION_SUFFIX},
     )
     runtime_kinds = schemas.RUNTIMES
     kueue_integration = f"{schemas.TRAIN_JOB.group}/{schemas.TRAIN_JOB.singular}"
@@ -55,9 +57,7 @@ class TrainJobApi(Api):
         reference = runtime._asdict() if runtime else {"name": "trial"}
         return {"runtimeRef": reference, **({"trainer": {"image": image}} if image else {})}
 
-    def edit_pods(
-        self, manifest: Manifest, job: Job, change: Callable[[Role, Manifest, Manifest], object]
-    ) -> Manifest:
+    def with_code(self, manifest: Manifest, job: Job, code: Code) -> Manifest:
         raise Uneditable(
             "a TrainJob has no pod template of its own to bring code in; put the code in "
             "its image, or submit a script"

@@ -10,9 +10,16 @@ from drawbar.common.diagnostics import Diagnostic
 from drawbar.common.spelling import closest, shown, suggest
 from drawbar.common.text import counted
 from drawbar.frameworks.trainjob import terms
-from drawbar.frameworks.trainjob.setup import Setup, ancestor, ended_before, pod_of, roles_of
+from drawbar.frameworks.trainjob.setup import (
+    Setup,
+    ancestor,
+    ended_before,
+    job_count,
+    pod_of,
+    policy_of,
+    roles_of,
+)
 from drawbar.frameworks.trainjob.terms import JOB_SET, ROOT
-from drawbar.model.job import Role
 from drawbar.model.kind import Manifest
 
 _IGNORED = {  # a job trains the same without these
@@ -34,7 +41,7 @@ _REASONS = (  # for which a Kubernetes Job fails
 _PLACEMENT = "alpha.jobset.sigs.k8s.io/"
 
 
-def ignored(spec: Manifest, setup: Setup, made: Mapping[str, Role]) -> Iterator[Diagnostic]:
+def ignored(spec: Manifest, setup: Setup, job_sizes: Mapping[str, int]) -> Iterator[Diagnostic]:
     """Fields that do nothing here, and without which the job still does its work."""
     # Upstream's CRD gives this to every role.
     usual = {f"{at}.groupName" for role, at in _roles(spec) if role.get("groupName") == "default"}
@@ -44,8 +51,8 @@ def ignored(spec: Manifest, setup: Setup, made: Mapping[str, Role]) -> Iterator[
     ended = ended_before(setup.after)
     for role, path in _roles(spec):
         name = role["name"]
-        if name in made:
-            yield from _overridden(role, made[name].replicas, f"{path}.template.spec")
+        if name in job_sizes:
+            yield from _overridden(role, job_sizes[name], f"{path}.template.spec")
         if (any if setup.any_decides else all)(r in ended.get(name, ()) for r in setup.deciding):
             yield Diagnostic(
                 path,
@@ -69,7 +76,7 @@ def _overridden(role: Manifest, pods: int, path: str) -> Iterator[Diagnostic]:
         yield Diagnostic(f"{path}.parallelism", message)
     for field in ("hostname", "subdomain"):
         if field in pod_of(role):
-            message = "has no effect; a pod is reached as JOB-ROLE-0-INDEX.JOB"
+            message = "has no effect; a pod is reached as JOB-ROLE-REPLICA-INDEX.JOB"
             yield Diagnostic(f"{path}.template.spec.{field}", message)
 
 
@@ -83,7 +90,8 @@ def faults(spec: Manifest) -> Iterator[Diagnostic]:
     yield from _placement(spec.get("template", {}), f"{ROOT}.template")
     names: list[str] = []
     for role, path in _roles(spec):
-        yield from _role_faults(role, path, names)
+        is_launcher = (policy_of(spec), role["name"]) == ("mpi", terms.LAUNCHER)
+        yield from _role_faults(role, path, names, is_launcher=is_launcher)
         yield from _placement(role["template"], f"{path}.template")
         names.append(role["name"])
     yield from _job_set_faults(spec.get("template", {}).get("spec", {}), names)
@@ -158,15 +166,22 @@ def _unknown_names(
             yield Diagnostic(f"{path}[{index}]", f"got {shown(name)}; {suggest(name, names)}")
 
 
-def _role_faults(role: Manifest, path: str, earlier: list[str]) -> Iterator[Diagnostic]:
+def _role_faults(
+    role: Manifest, path: str, earlier: list[str], *, is_launcher: bool
+) -> Iterator[Diagnostic]:
     name, job = role["name"], role["template"].get("spec", {})
     if name in earlier:
         yield Diagnostic(f"{path}.name", f"got {shown(name)}, which another role has; rename one")
     elif not SERVICE_NAME.fits(name):
         yield Diagnostic(f"{path}.name", f"got {shown(name)}; {SERVICE_NAME_RULE}")
-    if role.get("replicas", 1) != 1:
-        remedy = "write 1, and set the number of pods with parallelism or numNodes"
-        yield _unsupported(f"{path}.replicas", role["replicas"], remedy)
+    if (jobs := job_count(role)) < 1:
+        yield _unsupported(f"{path}.replicas", jobs, "write 1 or more, or remove the role")
+    elif jobs > 1 and (is_launcher or ancestor(role) in terms.STEPS):
+        yield Diagnostic(
+            f"{path}.replicas",
+            f"got {jobs}, and a trainer, launcher or initializer has 1, as in Kubeflow Trainer; "
+            "set the number of pods with numNodes or parallelism",
+        )
     if (mode := job.get("completionMode", "Indexed")) != "Indexed":
         yield _unsupported(f"{path}.template.spec.completionMode", mode, "remove it")
     if job.get("completions", size := job.get("parallelism", 1)) != size:

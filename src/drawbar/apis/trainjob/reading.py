@@ -15,6 +15,7 @@ from drawbar.common.merge import merged
 from drawbar.common.spelling import shown
 from drawbar.frameworks.base import mounted_volumes
 from drawbar.frameworks.trainjob import setup, terms
+from drawbar.model.code import CODE, annotated_code
 from drawbar.model.job import (
     MANAGED_BY_KUEUE,
     MAX_REPLICAS,
@@ -29,7 +30,7 @@ from drawbar.model.kind import Manifest
 
 _MAX_RUNTIME_BYTES = 256 * 1024  # a copy is part of every write of the job's status
 _MAX_ROLES = 64  # each has its counts in the status
-_POD_NAME = "{job}-{role}-0-{index}"  # JobSet would make Job 0 of each role
+_POD_NAME = "{job}-{role}-{group}-{index}"  # a group is a Job that JobSet would make
 _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.+")
 
@@ -44,6 +45,9 @@ def read(manifest: Manifest) -> Job:
     if not head.problems:
         problems += service_name_problems(head.name)
     problems += _job_faults(spec)
+    if CODE in head.annotations and not annotated_code(head):
+        message = "is not as `drawbar submit --code` writes it; remove it, or submit the job again"
+        problems.append(Diagnostic(f"metadata.annotations[{CODE}]", message))
     reference = spec.get("runtimeRef", {})
     kind = reference.get("kind", schemas.CLUSTER_RUNTIME)
     return structs.replace(
@@ -104,15 +108,16 @@ def with_runtime(job: Job, runtime: str) -> Job:
     maker = _RoleMaker(job, spec, trainer, problems)
     made = (maker.make(each, index) for index, each in enumerate(written))
     roles = {role.name: role for role in made if role}
-    problems += _merged_faults(own, maker.steps, list(roles.values()))
+    problems += _merged_faults(own, maker.steps, list(roles.values()), maker.pods_per_job)
     if maker.policy == "mpi":
         problems += maker.mpi_faults([role["name"] for role in written])
     result = _setup(spec, trainer, maker, roles)
+    subdomain = result.part("network").get("subdomain") or job.name
     return structs.replace(
         job,
         runtime=runtime,
         roles=tuple(roles.values()),
-        naming=Naming(_POD_NAME, subdomain=result.part("network").get("subdomain") or job.name),
+        naming=Naming(_POD_NAME, subdomain=subdomain, group_sizes=maker.pods_per_job),
         policy=structs.replace(
             job.policy,
             backoff_limit=setup.most_retries(result.budgets.values()),
@@ -162,7 +167,8 @@ def _setup(
         budgets={name: budget for name, (budget, _) in retries.items()},
         failure_reasons={name: ending for name, (_, ending) in retries.items()},
     )
-    return structs.replace(result, ignored=tuple(limits.ignored(spec, result, present)))
+    sizes = {name: role.replicas for name, role in present.items()} | maker.pods_per_job
+    return structs.replace(result, ignored=tuple(limits.ignored(spec, result, sizes)))
 
 
 def _scheduling(spec: Manifest, roles: Iterable[Role]) -> SchedulingPolicy:
@@ -180,15 +186,20 @@ def _scheduling(spec: Manifest, roles: Iterable[Role]) -> SchedulingPolicy:
 
 
 def _merged_faults(
-    own: Manifest, steps: Mapping[str, str], roles: list[Role]
+    own: Manifest, steps: Mapping[str, str], roles: list[Role], repeated: Collection[str]
 ) -> Iterator[Diagnostic]:
     for part, step in terms.INITIALIZERS.items():
         if part in own.get("initializer", {}) and step not in steps.values():
             message = f"needs a role labelled {step}, and the runtime has none; use one that has"
             yield Diagnostic(f"spec.initializer.{part}", message)
     if (size := sum(role.replicas for role in roles)) > MAX_REPLICAS:
-        message = f"gives {size} pods, where a job may have {MAX_REPLICAS}; ask for fewer"
-        yield Diagnostic("spec.trainer.numNodes", message)
+        largest = max(roles, key=lambda role: role.replicas)
+        if largest.name in repeated:
+            message = f"gives over {MAX_REPLICAS} pods, the most that a job may have; ask for fewer"
+            yield Diagnostic(f"{largest.path.removesuffix('.template.spec')}.replicas", message)
+        else:
+            message = f"gives {size} pods, where a job may have {MAX_REPLICAS}; ask for fewer"
+            yield Diagnostic("spec.trainer.numNodes", message)
 
 
 class _RoleMaker:
@@ -208,6 +219,8 @@ class _RoleMaker:
         self._launcher_is_node = bool(ml.get("mpi", {}).get("runLauncherAsNode"))
         policies = spec["template"]["spec"].get("volumeClaimPolicies", ())
         claims = (c["metadata"]["name"] for p in policies for c in p.get("templates", ()))
+        self._code = annotated_code(job)
+        self.pods_per_job: dict[str, int] = {}  # of the roles that have several Jobs
         self._claims = {name: f"{name}-{job.name}" for name in claims}
 
     def make(self, written: Manifest, index: int) -> Role | None:
@@ -225,21 +238,35 @@ class _RoleMaker:
             at = names.index(main)
             here = f"{path}.template.spec.containers[{at}]"
             pod["containers"][at] = self._main(pod["containers"][at], name, step, here)
+            self._add_code(name, pod, pod["containers"][at], here)
         self._problems += container_problems(pod, f"{path}.template.spec")
         if volumes := self._claimed_volumes(pod):
             pod["volumes"] = [*pod.get("volumes", ()), *volumes]
-        if not (replicas := self._size(name, job.get("parallelism", 1))):
+        if not (size := self._size(name, job.get("parallelism", 1))):
             return None
+        # The limit keeps an invalid job small enough to be read.
+        jobs = min(max(setup.job_count(written), 1), MAX_REPLICAS // size + 1)
+        if jobs > 1:
+            self.pods_per_job[name] = size
         template = {**job.get("template", {}), "spec": pod}
         return Role(
             name=name,
-            replicas=replicas,
+            replicas=jobs * size,
             template=merging.with_job_metadata(template, self._own, self._job_set),
             restart_policy="OnFailure",
             container=main,
             port=terms.PORT if name == self._trainer and self.policy not in ("", "mpi") else 0,
             path=path,
         )
+
+    def _add_code(self, name: str, pod: Manifest, container: Manifest, path: str) -> None:
+        """Only roles that train get it. An initializer's image needs its own working directory."""
+        trains = name == self._trainer or self.steps.get(name) == terms.TRAINER
+        if self._code and (trains or (self.policy, name) == ("mpi", terms.NODE)):
+            if taken := self._code.obstacle(container):
+                message = f"mounts a volume at {taken}, where the code goes; mount it elsewhere"
+                self._problems.append(Diagnostic(path, message))
+            self._code.mount(pod, container)
 
     def _claimed_volumes(self, pod: Manifest) -> list[Manifest]:
         """Volumes for the claims that a pod mounts, unless it has a volume of that name."""

@@ -4,6 +4,7 @@ The SDK reports `Created` for a job with any non-final condition, even one that 
 job that runs has none, and the conditions that the lifecycle uses are stored under `lifecycle`.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from drawbar.apis.schema import ANY_OBJECT, INT64, STRING, list_of, record
 from drawbar.apis.trainjob import stored_fields
 from drawbar.frameworks.trainjob.setup import setup_of
 from drawbar.frameworks.trainjob.terms import ROOT
+from drawbar.model.index_ranges import read_runs
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest
 from drawbar.model.status import FAILED, SUCCEEDED, SUSPENDED, Condition, ReplicaCounts, Status
@@ -94,26 +96,33 @@ def _failure_reason(job: Job, status: Status) -> str:
     if not job.roles:
         return "FailedJobs"
     setup = setup_of(job)
-    role = failure.pod.removeprefix(f"{job.name}-").rpartition("-0-")[0]
+    role = failure.pod.removeprefix(f"{job.name}-").rsplit("-", 2)[0]
     return setup.failure_reasons.get(role) or setup.failure_reasons[setup.trainer]
 
 
 def _job_status(job: Job, status: Status, role: str, counts: ReplicaCounts) -> Manifest:
-    """A role's entry in `jobsStatus`, which counts Jobs: one per role. The SDK needs every key."""
+    """A role's entry in `jobsStatus`, which counts Jobs. The SDK needs every key."""
     size, memory = max(job.count(role), 1), status.memory
-    is_done = counts.succeeded >= size
-    is_live = not (is_done or status.is_finished or status.holds(SUSPENDED))
+    stored = memory.roles.get(role) if memory else None
+    per_job = job.naming.group_sizes.get(role, size)
+    done = int(counts.succeeded >= size) * (size // per_job)
+    if stored and per_job < size and not done:
+        finished = Counter(r.number // per_job for r in read_runs(role, stored.succeeded))
+        done = sum(pods == per_job for pods in finished.values())
+    rest, is_suspended = size // per_job - done, status.holds(SUSPENDED)
+    is_live = not (status.is_finished or is_suspended)
     is_first = job.roles and role not in setup_of(job).after
     has_started = memory and memory.attempt_time and (counts.active or is_first)
-    is_unready = memory and role in memory.roles and memory.roles[role].unready
+    is_ready = not (stored and stored.unready) and counts.active + counts.succeeded >= size
+    # Kueue releases a suspended job's quota once none is active.
+    is_active = has_started if is_live else is_suspended and counts.active
     return {
         "name": role,
-        "ready": int(is_live and not is_unready and counts.active + counts.succeeded >= size),
-        "succeeded": int(is_done),
+        "ready": rest if is_live and is_ready else 0,
+        "succeeded": done,
         "failed": int(status.holds(FAILED) and counts.failed > 0),
-        # Kueue releases a suspended job's quota once none is active.
-        "active": int(bool(has_started if is_live else status.holds(SUSPENDED) and counts.active)),
-        "suspended": int(status.holds(SUSPENDED) and not is_done),
+        "active": max(rest, int(is_suspended)) if is_active else 0,
+        "suspended": rest if is_suspended else 0,
     }
 
 
@@ -123,6 +132,6 @@ def _without_pods(job: Job, entries: Mapping[str, Manifest]) -> Iterator[Manifes
     They copy the trainer's, since Kueue evicts a job unless every role of its runtime is ready.
     """
     if job.roles and (trainer := entries.get(setup_of(job).trainer)):
-        for name in setup_of(job).role_names:
+        for name, jobs in setup_of(job).job_counts.items():
             if name not in entries:
-                yield {**trainer, "name": name, "failed": 0}
+                yield {"name": name, **{key: trainer[key] * jobs for key in _COUNTS}, "failed": 0}

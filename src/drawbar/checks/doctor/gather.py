@@ -105,10 +105,12 @@ async def _operator_facts(connection: Connection, kinds: Sequence[Kind]) -> Oper
     jobs = await asyncio.gather(*(list_all(client, resource_of(k), namespace, read) for k in kinds))
     markers = []
     for kind in kinds:
-        ownership = api_of(kind).ownership
-        for marker in ownership.marker_config_maps if ownership else ():
+        if not (ownership := api_of(kind).ownership):
+            continue
+        for marker in ownership.marker_config_maps:
             place, _, name = marker.partition("/")
-            if isinstance(await get(client, resources.CONFIG_MAPS, place, name), dict):
+            config_map = await get(client, resources.CONFIG_MAPS, place, name)
+            if isinstance(config_map, dict) and not ownership.is_own_marker(config_map):
                 markers.append((kind.name, marker))
     return OperatorFacts(
         markers=markers,

@@ -18,13 +18,13 @@ from drawbar.cli.errors import CLOSED_PIPE, FAILED
 from drawbar.client.connection import Connection, NotAllowed
 from drawbar.client.inspection import inspect_job
 from drawbar.client.logs.merging import Output, Selection, follow_logs, selected_replicas
-from drawbar.client.submit import code
 from drawbar.client.tasks import cancelling
 from drawbar.client.watching import JobView, watch_job
 from drawbar.common.durations import format_duration
 from drawbar.common.text import printable
 from drawbar.findings.remedies import for_read_only_code
 from drawbar.kube.errors import KubeError
+from drawbar.model import code
 from drawbar.model.job import Job
 from drawbar.model.status import SUCCEEDED
 from drawbar.report.job import Report

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from drawbar.apis.registry import KINDS, read_job
 from drawbar.client.connection import Connection
 from drawbar.client.jobs import decode_job, list_names, resource_of
-from drawbar.client.submit.code import config_map_of
 from drawbar.common.merge import merged
 from drawbar.kube.errors import AlreadyExists, KubeError, NotFound
 from drawbar.kube.resources import CONFIG_MAPS, SECRETS, Resource
 from drawbar.manifests.editing import suspension
+from drawbar.model.code import config_map_of
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest
 from drawbar.model.kueue import QUEUE_LABEL

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec, PathSpec
 
-from drawbar.client.submit.code import MAX_BYTES, MAX_FILES, CodeFile
+from drawbar.client.submit.code import MAX_BYTES, CodeFile
 from drawbar.client.submit.needs import imported_modules, missing_files
 from drawbar.common.text import decode, listed
+from drawbar.model.code import MAX_FILES
 
 _MAX_ENTRIES = 20_000  # then it is plainly too much, and looking further only takes time
 _MAX_WARNINGS = 10

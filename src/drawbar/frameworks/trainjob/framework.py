@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
 from msgspec import structs
 
@@ -143,15 +144,16 @@ class TrainJob(Framework):
 
 
 def _jobset_labels(job: Job, replica: Replica) -> dict[str, str]:
-    names = setup_of(job).role_names
-    index, count = str(names.index(replica.role)), str(len(names))
+    counts, (own, pod_index) = setup_of(job).job_counts, job.naming.place(replica)
+    earlier = sum(counts[name] for name in takewhile(replica.role.__ne__, counts))
+    index, count = str(earlier + own), str(sum(counts.values()))
     key = f"{job.namespace}/{_batch_job(job, replica)}".encode()
     values = {
         "jobset-name": job.name,
         "jobset-uid": job.uid,
         "replicatedjob-name": replica.role,
-        "replicatedjob-replicas": "1",
-        "job-index": "0",
+        "replicatedjob-replicas": str(counts[replica.role]),
+        "job-index": str(own),
         "job-key": hashlib.sha1(key, usedforsecurity=False).hexdigest(),
         "job-global-index": index,
         "global-replicas": count,
@@ -159,15 +161,16 @@ def _jobset_labels(job: Job, replica: Replica) -> dict[str, str]:
         "job-group-index": index,
         "group-replicas": count,
     }
-    return {f"{_JOB_SET}/{k}": v for k, v in values.items()} | {_INDEX: str(replica.number)}
+    return {f"{_JOB_SET}/{k}": v for k, v in values.items()} | {_INDEX: str(pod_index)}
 
 
 def _with_env(container: Manifest, replica: Replica, peers: Peers) -> Manifest:
     """Give a container its index, and torch's variables if `envInjection` names it."""
     if container["name"] == keys.GATE_CONTAINER:
         return container
-    job, ours = peers.job, [Variable("JOB_COMPLETION_INDEX", replica.number)]
-    setup = setup_of(job)
+    job, setup = peers.job, setup_of(peers.job)
+    replica = Replica(replica.role, job.naming.place(replica)[1])  # as its own Job counts
+    ours = [Variable("JOB_COMPLETION_INDEX", replica.number)]
     for target in setup.settings.get("envInjection", {}).get("targets", ()):
         is_named = container["name"] in target.get("containerNames", ())
         if is_named and target["jobName"] == replica.role:
@@ -179,8 +182,8 @@ def _with_env(container: Manifest, replica: Replica, peers: Peers) -> Manifest:
 
 
 def _batch_job(job: Job, replica: Replica) -> str:
-    """The name of the Job that JobSet would have made for the role."""
-    return f"{job.name}-{replica.role}-0"
+    """The name of the Job that JobSet would have made for the replica."""
+    return f"{job.name}-{replica.role}-{job.naming.place(replica)[0]}"
 
 
 def _service(job: Job) -> Manifest:

@@ -120,7 +120,7 @@ def _mpi_size(job: Job) -> Iterator[Diagnostic]:
         return
     sizes = _upstream_mpi_sizes(job)
     ours = job.count(setup.trainer), job.count(terms.NODE)
-    theirs = sizes[setup.trainer], sizes[terms.NODE]
+    theirs = sizes[setup.trainer], sizes[terms.NODE] * setup.job_counts[terms.NODE]
     if (ours, theirs) == ((1, 0), (1, 1)):
         yield Diagnostic(
             "spec.trainer.numNodes",

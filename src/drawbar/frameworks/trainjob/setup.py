@@ -39,6 +39,10 @@ class Setup(Struct, frozen=True, kw_only=True):
     def role_names(self) -> list[str]:
         return [role["name"] for role in self.roles]
 
+    @property
+    def job_counts(self) -> dict[str, int]:
+        return {role["name"]: job_count(role) for role in self.roles}
+
     def part(self, field: str) -> Manifest:
         return self.job_set.get("spec", {}).get(field) or {}
 
@@ -54,12 +58,17 @@ def ancestor(role: Manifest) -> str:
     return str(labels.get(terms.ANCESTOR, ""))
 
 
+def job_count(role: Manifest) -> int:
+    """How many Jobs JobSet would make of a role."""
+    return int(role.get("replicas", 1))
+
+
 def steps(roles: Sequence[Manifest], policy: str) -> dict[str, str]:
     """By role: the part of the job that goes to it. If no role has that label, the name decides."""
     found = {role["name"]: step for role in roles if (step := ancestor(role)) in terms.STEPS}
     usual = {step: step for step in terms.INITIALIZERS.values()}
     usual[terms.LAUNCHER if policy == "mpi" else terms.NODE] = terms.TRAINER
-    names = (role["name"] for role in roles)
+    names = (role["name"] for role in roles if job_count(role) <= 1)  # others run as written
     return {n: usual[n] for n in names if n in usual and usual[n] not in found.values()} | found
 
 

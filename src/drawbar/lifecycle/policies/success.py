@@ -28,8 +28,9 @@ def decide(snapshot: Snapshot, plan: PlanBuilder) -> None:
     deciders = _deciders(snapshot, plan)
     done = [replica for replica in deciders if replica in plan.record.succeeded]
     if policy.success_needs == "one_role":
-        unfinished = {r.role for r in deciders if r not in plan.record.succeeded}
-        deciders = done = [replica for replica in done if replica.role not in unfinished]
+        groups = {r: (r.role, snapshot.job.naming.place(r)[0]) for r in deciders}
+        unfinished = {groups[r] for r in deciders if r not in plan.record.succeeded}
+        deciders = done = [replica for replica in done if groups[replica] not in unfinished]
     if not done or (len(done) < len(deciders) and policy.success_needs != "one_replica"):
         return
     times = [s.success_time or snapshot.now for s in map(plan.state_of, done) if s]

@@ -1,13 +1,11 @@
 """What is remembered of each replica in one attempt, so that a vanished pod loses nothing."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from drawbar.model.index_ranges import read_runs, write_runs
 from drawbar.model.job import MAX_REPLICAS, Replica
 from drawbar.model.status import RoleMemory
-
-_RUN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?(?:=([0-9]{1,9}))?")
 
 
 @dataclass
@@ -25,23 +23,23 @@ class AttemptRecord:
         record = cls()
         for role, memory in roles.items():
             record.sizes[role] = memory.size
-            record.started.update(_read_runs(role, memory.started))
-            record.succeeded.update(_read_runs(role, memory.succeeded))
-            record.lost.update(_read_runs(role, memory.lost))
-            record.replaced.update(_read_runs(role, memory.replaced))
-            record.crashes.update(_read_runs(role, memory.crashes))
+            record.started.update(read_runs(role, memory.started))
+            record.succeeded.update(read_runs(role, memory.succeeded))
+            record.lost.update(read_runs(role, memory.lost))
+            record.replaced.update(read_runs(role, memory.replaced))
+            record.crashes.update(read_runs(role, memory.crashes))
         return record
 
     def write(self) -> dict[str, RoleMemory]:
         return {
             role: RoleMemory(
                 size=size,
-                started=_write_runs(role, ((replica, 1) for replica in self.started)),
-                succeeded=_write_runs(role, ((replica, 1) for replica in self.succeeded)),
-                lost=_write_runs(role, ((replica, 1) for replica in self.lost)),
-                replaced=_write_runs(role, self.replaced.items()),
-                crashes=_write_runs(role, self.crashes.items()),
-                unready=_write_runs(role, ((replica, 1) for replica in self.unready)),
+                started=write_runs(role, ((replica, 1) for replica in self.started)),
+                succeeded=write_runs(role, ((replica, 1) for replica in self.succeeded)),
+                lost=write_runs(role, ((replica, 1) for replica in self.lost)),
+                replaced=write_runs(role, self.replaced.items()),
+                crashes=write_runs(role, self.crashes.items()),
+                unready=write_runs(role, ((replica, 1) for replica in self.unready)),
             )
             for role, size in self.sizes.items()
         }
@@ -65,22 +63,3 @@ class AttemptRecord:
                 self.lost.discard(replica)
         # A role that is gone keeps its entry, which says that its pods are stale.
         self.sizes = {**dict.fromkeys(self.sizes, 0), **sizes}
-
-
-def _read_runs(role: str, text: str) -> dict[Replica, int]:
-    return {
-        Replica(role, number): int(count or 1)
-        for first, last, count in _RUN.findall(text)
-        for number in range(int(first), min(int(last or first) + 1, MAX_REPLICAS))
-    }
-
-
-def _write_runs(role: str, counts: Iterable[tuple[Replica, int]]) -> str:
-    runs: list[tuple[int, int, int]] = []
-    for number, count in sorted((r.number, n) for r, n in counts if r.role == role and n):
-        first = runs.pop()[0] if runs and runs[-1][1:] == (number - 1, count) else number
-        runs.append((first, number, count))
-    return ",".join(
-        f"{first}{f'-{last}' if last > first else ''}{f'={count}' if count > 1 else ''}"
-        for first, last, count in runs
-    )

@@ -77,7 +77,9 @@ class CrdOwnership:
         for marker in ownership.marker_config_maps:
             namespace, _, name = marker.partition("/")
             with contextlib.suppress(Forbidden, NotFound):
-                await self._client.get(CONFIG_MAPS, namespace, name, metadata_only=True)
+                found = await self._client.get(CONFIG_MAPS, namespace, name)
+                if ownership.is_own_marker(msgspec.json.decode(found)):
+                    continue
                 return f"another controller for it is installed, as the ConfigMap {marker} shows"
         return await self._lease_holder(ownership.lease) if ownership.lease else ""
 

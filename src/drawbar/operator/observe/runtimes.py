@@ -22,6 +22,7 @@ from drawbar.model.kind import Manifest
 from drawbar.model.runtimes import runtime_json
 from drawbar.operator.observe.crd_ownership import RECHECK_SECONDS, CrdOwnership
 from drawbar.operator.observe.job_cache import JobCache
+from drawbar.operator.observe.published_version import publish_version
 from drawbar.operator.options import Options
 
 _RETRY_SECONDS = 3.0
@@ -120,6 +121,8 @@ class Runtimes:
                 if self._options.ships_runtimes:
                     for runtime in api.shipped_runtimes(self._options.namespace):
                         await self._create(runtime)
+                if not self._options.namespace:
+                    await publish_version(self._client, api)
                 return
             except Forbidden as error:
                 log.warning("cannot create the shipped runtimes: %s", error)
