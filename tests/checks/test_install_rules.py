@@ -74,6 +74,8 @@ KUBEFLOW = "kubeflow/training-operator:v1-5170a36"
         ([ours(), deployed(KUBEFLOW, "--namespace=old")], "error"),
         ([ours(kinds=frozenset(["JAXJob"])), deployed(KUBEFLOW, "--enable-scheme=tfjob")], "ok"),
         ([ours(), deployed("kubeflow/trainer/trainer-controller-manager:v2")], "error"),
+        ([ours(), deployed("mpioperator/mpi-operator:0.8.2")], "warning"),
+        ([ours(kinds=frozenset(["JAXJob"])), deployed("mpioperator/mpi-operator")], "ok"),
         ([ours(), ours(name="second")], "ok"),
         ([ours(), ours(namespace="elsewhere")], "error"),
         ([ours(lease="", wanted=2)], "error"),

@@ -115,7 +115,7 @@ def test_a_v1_job_trains_beside_one_whose_root_workers_are_late(example, drawbar
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("library", ["openmpi5", "mpich"])
+@pytest.mark.parametrize("library", ["openmpi4", "openmpi5", "mpich"])
 def test_the_launcher_runs_ranks_too(example, library):
     def change(job):
         job["spec"] |= {"runLauncherAsWorker": True, "slotsPerWorker": 1}

@@ -61,7 +61,8 @@ def start_as_mpi_operator(job):
 
 def test_running_jobs_are_left_to_mpi_operator_and_then_carry_on(drawbar_cluster, submit):
     renewed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    leases = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
+    leases = "/apis/coordination.k8s.io/v1/namespaces/mpi-operator/leases"
+    drawbar_cluster.create_namespace("mpi-operator")
     lease = {"metadata": {"name": "mpi-operator"}, "spec": {"renewTime": renewed}}
     drawbar_cluster.create(leases, lease)
     try:
@@ -72,6 +73,7 @@ def test_running_jobs_are_left_to_mpi_operator_and_then_carry_on(drawbar_cluster
         assert [list(job.status()) for job in jobs] == [["conditions"]] * 2
     finally:
         drawbar_cluster.delete(f"{leases}/mpi-operator")
+        drawbar_cluster.delete_namespace("mpi-operator")
 
     def objects(job):
         kinds = "pods,services,configmaps,secrets"

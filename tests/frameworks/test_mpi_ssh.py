@@ -79,6 +79,7 @@ def test_only_the_field_makes_the_launcher_a_host(computes):
     world = World(over_ssh(Launcher=launcher, spec={"runLauncherAsWorker": computes})).run()
     hosts = ["job-launcher.job.ml.svc"] * computes + HOSTS
     assert file_of(world, "hostfile").split()[::2] == discovered(world) == hosts
+    assert ("PRTE_MCA_prte_keep_fqdn_hostnames" in world.env("launcher")) != computes
     indexes = [labels(world, pod)[2] for pod in ("launcher", "worker-0")]
     assert indexes == (["0", "1"] if computes else [None, "0"])
 

@@ -15,6 +15,7 @@ from drawbar.model.status import Status
 
 # The projects that defined the APIs.
 KUBEFLOW, TRAINER = "Kubeflow's Training Operator", "Kubeflow Trainer"
+MPI_OPERATOR = "MPI Operator"
 OWN_VERSION_SUFFIX = "+drawbar"
 
 _MAX_NAME = 63  # of a Service, a host name and a label's value
@@ -30,7 +31,8 @@ class Ownership(Struct, frozen=True):
 
     crd_category: str = ""  # only Drawbar's CRD has it
     marker_config_maps: tuple[str, ...] = ()  # `namespace/name`: each shows that it is installed
-    lease: str = ""  # the name of the Lease that it renews, in any namespace
+    lease: str = ""  # the name of the Lease that it renews while it runs
+    lease_namespaces: tuple[str, ...] = ()  # not any, or any team could stop the kind being served
     version_data: Mapping[str, str] = {}  # what Drawbar puts in the first marker, for the SDK
 
     @property

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from drawbar.apis import fields
-from drawbar.apis.base import Api, Ownership
+from drawbar.apis.base import MPI_OPERATOR, Api, Ownership
 from drawbar.apis.crd_types import RULES
 from drawbar.apis.kubeflow_v1 import crd_rules, crds
 from drawbar.apis.kubeflow_v1.api import V1Api
@@ -61,11 +61,11 @@ _V2_KIND = structs.replace(
 )
 # Both versions store every field, or a write through one would drop the other's.
 _STORED = structs.replace(_V1_KIND, options=_V2_KIND.options, managers=_V2_KIND.managers)
-_OWNERSHIP = Ownership(lease="mpi-operator")
+_OWNERSHIP = Ownership(lease="mpi-operator", lease_namespaces=("mpi-operator", "kubeflow"))
 
 
 class _V2Api(V1Api):
-    upstream = "MPI Operator"
+    upstream = MPI_OPERATOR
     ownership = _OWNERSHIP
     upstream_uses_job = True
 

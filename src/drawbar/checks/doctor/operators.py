@@ -7,7 +7,7 @@ from itertools import combinations
 
 from msgspec import Struct
 
-from drawbar.apis.base import KUBEFLOW, TRAINER
+from drawbar.apis.base import KUBEFLOW, MPI_OPERATOR, TRAINER
 from drawbar.apis.registry import APIS, read_job
 from drawbar.checks.results import Unknown, unchecked, verdict
 from drawbar.common.diagnostics import Diagnostic, Severity
@@ -86,7 +86,8 @@ def read_operator(deployment: Manifest) -> Operator | None:
         return re.findall(rf"\s--?(?:{name})[= ](\S+)", f" {line}")
 
     named = {word.lower() for each in flag("enable-scheme") for word in each.split(",")}
-    kinds = (api.kind for api in APIS.values() if project in (DRAWBAR, api.upstream))
+    apis = (each for api in APIS.values() for each in (api, *api.variants))
+    kinds = (api.kind for api in apis if project in (DRAWBAR, api.upstream))
     elects = re.search(r"-leader-elect(=(true|t|1))?(\s|$)", line, re.IGNORECASE)
     return Operator(
         project=project,
@@ -111,6 +112,8 @@ def _project(name: str, labels: Manifest, container: Manifest) -> str | None:
         return DRAWBAR
     if "trainer-controller-manager" in f"{name} {image}":
         return TRAINER
+    if re.match(r"mpi-operator([:@]|$)", image):
+        return MPI_OPERATOR
     is_kubeflow = labels.get("control-plane") == "kubeflow-training-operator"
     return KUBEFLOW if is_kubeflow or re.match(r"training-operator([:@]|$)", image) else None
 
@@ -253,7 +256,15 @@ def _conflicts(facts: OperatorFacts) -> Iterator[Diagnostic]:
             shared = {kind for each in ours if each.overlaps(other) for kind in each.kinds}
         else:
             shared = set(other.kinds if other.serves(facts.namespace) else ())
-        if kinds := sorted(shared & other.kinds):
+        kinds = sorted(shared & other.kinds)
+        if kinds and other.project == MPI_OPERATOR:  # under its own CRD, the two do not meet
+            message = f"{other.project} ({other.title}) serves {listed(kinds)}"
+            remedy = (
+                "leave that kind out of Drawbar's install with --kind, or hand it over: run "
+                f"{other.scale(0)}, delete its Lease, and apply Drawbar's CRD"
+            )
+            yield verdict("rivals", "warning", message, remedy)
+        elif kinds:
             message = (
                 f"{other.project} ({other.title}) also serves {listed(kinds)}, and two operators "
                 "undo each other's work"

@@ -88,7 +88,7 @@ class MPIOverSSH(MPI):
             yield Variable("HYDRA_HOST_FILE", _HOSTFILE)
             yield Variable("HYDRA_LAUNCH_EXTRA_ARGS", ssh.OPTIONS, forced=False)
         else:
-            yield from ssh.open_mpi_variables(slots(job))
+            yield from ssh.open_mpi_variables(slots(job), launcher_is_host=launcher_computes(job))
         yield from (Variable(name, "", forced=False) for name in hidden_gpus(job))
 
     def problems(self, job: Job) -> Iterator[Diagnostic]:

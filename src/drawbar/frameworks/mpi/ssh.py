@@ -12,14 +12,16 @@ ROOT_FOLDER = "/root/.ssh"
 OPTIONS = "-o ConnectionAttempts=10"
 
 
-def open_mpi_variables(slots: int) -> Iterator[Variable]:
+def open_mpi_variables(slots: int, *, launcher_is_host: bool) -> Iterator[Variable]:
     """Open MPI 4 reads OMPI_MCA_*, and Open MPI 5 reads PRTE_MCA_*, which Kubeflow does not set."""
     for prefix, shell, added in (
         ("OMPI_MCA_orte", "OMPI_MCA_plm_rsh", False),
         ("PRTE_MCA_prte", "PRTE_MCA_plm_ssh", True),
     ):
         yield Variable(f"{prefix}_default_hostfile", f"{FOLDER}/{HOSTFILE}", drawbar_only=added)
-        yield Variable(f"{prefix}_keep_fqdn_hostnames", "true", drawbar_only=added)
+        # With this, Open MPI 5 would not know its own machine's full name, and would dial it.
+        if not (added and launcher_is_host):
+            yield Variable(f"{prefix}_keep_fqdn_hostnames", "true", drawbar_only=added)
         yield Variable(f"{prefix}_set_default_slots", slots, drawbar_only=added)
         yield Variable(f"{shell}_args", OPTIONS, forced=False, drawbar_only=added)
 

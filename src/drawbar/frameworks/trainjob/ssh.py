@@ -26,7 +26,8 @@ def slots(job: Job) -> int:
 
 
 def variables(job: Job) -> Iterator[Variable]:
-    return ssh.open_mpi_variables(slots(job))
+    is_host = bool(setup_of(job).settings.get("runLauncherAsNode"))
+    return ssh.open_mpi_variables(slots(job), launcher_is_host=is_host)
 
 
 def hosts_file(peers: Peers) -> Manifest:

@@ -81,15 +81,17 @@ class CrdOwnership:
                 if ownership.is_own_marker(msgspec.json.decode(found)):
                     continue
                 return f"another controller for it is installed, as the ConfigMap {marker} shows"
-        return await self._lease_holder(ownership.lease) if ownership.lease else ""
+        return await self._lease_holder(ownership) if ownership.lease else ""
 
-    async def _lease_holder(self, name: str) -> str:
-        """A list by name needs the right to that name alone, in whichever namespace it is."""
+    async def _lease_holder(self, ownership: Ownership) -> str:
+        """A list by name needs only the right to that name."""
+        name = ownership.lease
         decode, now = msgspec.json.Decoder(_Lease).decode, time.time() + self._client.clock_offset
         with contextlib.suppress(Forbidden):
             found = await self._client.list(LEASES, decode=decode, fields=f"metadata.name={name}")
             for lease in found.items:
-                if seconds_of(lease.spec.renew_time) > now - _LEASE_SECONDS:
+                is_renewed = seconds_of(lease.spec.renew_time) > now - _LEASE_SECONDS
+                if is_renewed and lease.metadata.namespace in ownership.lease_namespaces:
                     place = f"{lease.metadata.namespace}/{name}"
                     return f"another controller for it is running, as the Lease {place} shows"
         return ""
