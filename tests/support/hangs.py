@@ -32,7 +32,7 @@ CASES = {
     "chain": ("RankStuck", r"Rank 2 waits in broadcast .* rank 1 .*{lock}.* Rank 0 is held up"),
     "everyone": ("RankStuck", r"No rank makes progress\. Ranks 0.* at {lock}"),
     "operation": ("CollectiveMismatch", rf"in all_reduce #\d+ at .*, but {_RANK_1} is in barrier"),
-    "size": ("CollectiveMismatch", rf"with Float\[4\] .*, but {_RANK_1} .* with Float\[0\]"),
+    "size": ("CollectiveMismatch", rf"with Float\[4\] .*, but {_RANK_1} called it with Float\[0\]"),
     "absent": ("RendezvousStuck", _RANK_1 + " has not joined, and is at {absent} .* port \\d+ ans"),
     "world": ("RendezvousStuck", r"The world size is 4, but the job has \d ranks"),
     "name": ("RendezvousStuck", f"From {_RANK_1}, the name .* does not resolve"),
@@ -135,8 +135,8 @@ def train(case):
                 dist.all_reduce(gradient, group=second)
         elif is_faulty and case == "operation":
             dist.barrier()
-        elif is_faulty and case == "size":
-            dist.all_reduce(gradient[:0])
+        elif is_faulty and case == "size" and step == GOOD_STEPS:
+            dist.all_reduce(gradient[:0])  # with any other size, gloo aborts
         else:
             dist.all_reduce(gradient)
 

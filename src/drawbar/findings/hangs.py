@@ -120,6 +120,9 @@ def _different_operations(waits: Sequence[Wait]) -> list[Wait]:
         if wait.number:
             by_turn[wait.group, wait.number].append(wait)
     for same in by_turn.values():
+        if (wait := same[0]).passed:
+            same.append(structs.replace(wait, inputs=wait.passed.inputs, ranks=wait.passed.ranks))
+    for same in by_turn.values():
         sizes = {wait.inputs for wait in same if wait.operation in _SAME_INPUTS and wait.inputs}
         # Coalesced operations are recorded without their names, and may pair a send with a receive.
         names = {wait.operation for wait in same} - {"coalesced", "send", "recv"}
@@ -139,16 +142,13 @@ def _mismatch(waits: Sequence[Wait], report: Report, replicas: Replicas) -> _Fou
         party = Party.of(report.groups, ranks)
         party = party if party.count == len(ranks) else Party(frozenset(ranks), (), len(ranks))
         name = party.full_name(replicas) if parties else party.name(replicas)
-        stacks = (group.stack for group in report.groups if ranks & ranks_in(group.ranks))
         inputs = f"with {text(wait.inputs)}" if is_by_size else ""
-        words = [
-            name,
-            party.verb("is", "are"),
-            "in",
-            _operation(wait),
-            inputs,
-            at(next(stacks, ())),
-        ]
+        if wait.passed and wait.passed.ranks == wait.ranks:
+            words = [name, "called it" if parties else f"called {_operation(wait)}", inputs]
+        else:
+            stacks = (group.stack for group in report.groups if ranks & ranks_in(group.ranks))
+            call = f"{party.verb('is', 'are')} in {_operation(wait)}"
+            words = [name, call, inputs, at(next(stacks, ()))]
         clauses.append(" ".join(filter(None, words)))
         parties.append(party)
     message = f"{capital(clauses[0])}, but {'; '.join(clauses[1:])}."
@@ -236,10 +236,11 @@ def _out_of_contact(report: Report, replicas: Replicas) -> str:
 def _all_wait(waiters: list[Group], report: Report, replicas: Replicas) -> _Found:
     """No rank is free, so either they wait for one another, or something between them is broken."""
     alike: dict[tuple[str, ...], list[tuple[Group, set[int] | None]]] = defaultdict(list)
+    waits = [(wait, ranks_in(wait.ranks)) for wait in report.waits]
     for group in waiters:
         unplaced = ranks_in(group.ranks)
-        for wait in report.waits:
-            if ranks := unplaced & ranks_in(wait.ranks):
+        for wait, within in waits:
+            if ranks := unplaced & within:
                 unplaced -= ranks
                 alike[text(wait.operation, 80), wait.group].append((group, ranks))
         if unplaced or not group.ranks:

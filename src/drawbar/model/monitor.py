@@ -74,6 +74,13 @@ class Group(Struct, frozen=True):
     world: _Number = 0  # the number of ranks that it expects, if known
 
 
+class Passed(Struct, frozen=True):
+    """Ranks that have finished an operation, with other inputs than those that wait in it."""
+
+    inputs: _Text
+    ranks: Spans
+
+
 class Wait(Struct, frozen=True):
     """Ranks whose oldest unfinished operation in one process group is the same."""
 
@@ -83,12 +90,12 @@ class Wait(Struct, frozen=True):
     ranks: Spans
     inputs: _Text = ""  # such as `Float[3, 4]`
     absent: Spans = ()  # the ranks of the process group that have not come to it
+    passed: Passed | None = None
 
 
 class Slow(Struct, frozen=True):
     member: Member
     share: Annotated[float, Meta(ge=0, le=1)]  # of the others' time, spent waiting for it
-    others: Annotated[tuple[Member, ...], Meta(max_length=16)] = ()  # the first few
     frame: Frame | None = None  # where it was seen most often
 
 
@@ -104,10 +111,12 @@ class Report(Struct, frozen=True):
     missing_count: _Number = 0
 
     def __post_init__(self) -> None:
-        of_waits = [spans for wait in self.waits for spans in (wait.ranks, wait.absent)]
-        every = [*(group.ranks for group in self.groups), *of_waits]
-        if sum(abs(last - first) + 1 for spans in every for first, last in spans) > 4 * MAX_RANKS:
-            raise ValueError("it names too many ranks")
+        every = [span for group in self.groups for span in group.ranks]
+        for wait in self.waits:
+            every += [*wait.ranks, *wait.absent, *(wait.passed.ranks if wait.passed else ())]
+        sizes = [last - first + 1 for first, last in every]
+        if min(sizes, default=1) < 1 or sum(sizes) > 3 * MAX_RANKS:
+            raise ValueError("its ranges of ranks are empty or too wide")
 
 
 def ranks_in(spans: Iterable[tuple[int, int]]) -> set[int]:

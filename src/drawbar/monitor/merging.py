@@ -84,13 +84,17 @@ def _waits(ranks: list[Facts]) -> list[Facts]:
     begun: dict[str, dict[int, int]] = {}  # by process group, then rank
     within: dict[str, set[int]] = {}  # those with an unfinished operation, by process group
     alike: dict[tuple[str, str, int, str], list[int]] = {}
+    passed: dict[tuple[str, str, int], dict[str, list[int]]] = {}  # then by inputs
     for rank in ranks:
         for group, count in rank.get("counts", {}).items():
             begun.setdefault(group, {})[rank["rank"]] = count
         for each in rank.get("operations", ()):
-            within.setdefault(each["group"], set()).add(rank["rank"])
-            key = (each["group"], each["operation"], each["number"], each["inputs"])
-            alike.setdefault(key, []).append(rank["rank"])
+            turn = (each["group"], each["operation"], each["number"])
+            if each.get("finished"):
+                passed.setdefault(turn, {}).setdefault(each["inputs"], []).append(rank["rank"])
+            else:
+                within.setdefault(each["group"], set()).add(rank["rank"])
+                alike.setdefault((*turn, each["inputs"]), []).append(rank["rank"])
     for number in range(min(max((rank.get("world", 0) for rank in ranks), default=0), 1 << 17)):
         begun.setdefault(_WORLD, {}).setdefault(number, 0)
 
@@ -103,7 +107,11 @@ def _waits(ranks: list[Facts]) -> list[Facts]:
     for (group, operation, number, inputs), members in alike.items():
         # Under gloo a send or a receive is counted too, and then the counts cannot be compared.
         absent = [rank for rank, n in outside[group].items() if n < number] or list(outside[group])
-        wait = {"group": group, "operation": operation, "number": number, "inputs": inputs}
+        wait: Facts = {"group": group, "operation": operation, "number": number, "inputs": inputs}
+        # With a smaller tensor a rank may finish its part, and go on to the next operation.
+        for other, ranks_past in passed.get((group, operation, number), {}).items():
+            if other != inputs:
+                wait["passed"] = {"inputs": other, "ranks": spans(ranks_past, _MAX_WAIT_SPANS)}
         found.append((waiting.issuperset(absent), -len(members), len(found), wait, members, absent))
     return [
         {**wait, "ranks": spans(members, _MAX_WAIT_SPANS), "absent": spans(absent, _MAX_WAIT_SPANS)}

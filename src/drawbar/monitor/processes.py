@@ -123,7 +123,7 @@ class Process:
         return {"stack": bounded(main), "threads": threads, "activity": activity, "call": call}
 
     def operations(self) -> list[dict[str, Any]] | None:
-        """Its oldest unfinished operation in each process group; None if it has not said."""
+        """The entries of its flight recorder that it picked out; None if it has not answered."""
         if self.details.get("count") != self.seen["count"]:
             return None
         found = []
@@ -138,6 +138,7 @@ class Process:
                         "operation": entry["profiling_name"].partition(":")[2][:80],
                         "number": 0 if is_p2p else max(0, int(entry["collective_seq_id"])),
                         "inputs": ", ".join(f"{kind}{size}" for kind, size in shapes)[:120],
+                        "finished": bool(entry["retired"]),
                     }
                 )
             except (ValueError, LookupError, TypeError, AttributeError):

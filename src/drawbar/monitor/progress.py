@@ -53,7 +53,8 @@ class Watch:
         self._awoke = 0.0  # this process itself ran again after a break
         self._paused: float | None = None  # the present pause began
         self._joiners = 0
-        self._is_waiting = False
+        self._is_waiting = False  # some rank, during a pause
+        self._is_held = False  # some rank's main thread, in one call of PyTorch's
         self._asked: float | None = None
         self._ask_due = 0.0
         self._answers: dict[str, Facts] = {}
@@ -70,7 +71,10 @@ class Watch:
         before = {rank["id"]: rank for rank in self._samples.get(replica, (0, ()))[1]}
         for rank in sample["ranks"]:
             earlier = before.get(rank["id"], {})
-            if rank["count"] and rank["count"] != earlier.get("count"):
+            # Another thread may go on with a heartbeat of its own while the training hangs.
+            is_aside = rank["still"] > _PAUSE_SECONDS and rank["activity"] != "backward"
+            is_aside = is_aside and self._is_held and rank["begun"] != earlier.get("begun")
+            if rank["count"] and rank["count"] != earlier.get("count") and not is_aside:
                 self._counted = now
             if rank["work"] > earlier.get("work", 0):
                 self._worked = now
@@ -161,6 +165,10 @@ class Watch:
         awaited = [rank for rank in live if not rank["waits"]]
         is_paused = now - paused >= _PAUSE_SECONDS
         self._is_waiting = is_paused and len(awaited) < len(live)
+        self._is_held = any(
+            rank["activity"] in ("communicating", "backward") and rank["still"] > _PAUSE_SECONDS
+            for rank in live
+        )
         if is_paused:
             self._rhythm.pausing_at(tuple(rank["path"]) for rank in awaited or live)
         if any(rank["activity"] in ("importing", "compiling") for rank in awaited):

@@ -204,8 +204,9 @@ class Ranks:
             answer = process.operations()
             operations = answer or []
             # The flight recorder's entries are exact, where its counts were only a hint.
-            is_hinted = bool(seen["behind"]) if answer is None else bool(answer)
-            waits = is_hinted or _waits({**seen, "behind": []}, state)
+            is_behind = any(not operation["finished"] for operation in operations)
+            is_behind = bool(seen["behind"]) if answer is None else is_behind
+            waits = is_behind or _waits({**seen, "behind": []}, state)
         # These cannot say where they are, and their last word is from before.
         is_stale = state in ("exited", "stopped") or (state == "gil" and not process.dumped())
         is_joining = seen["activity"] == "joining"

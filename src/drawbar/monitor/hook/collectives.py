@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _MAX_GROUPS = 32
 _MAX_ENTRIES = 16
+_MAX_FINISHED = 4
 _MAX_ENTRY_BYTES = 4000
 # NCCL has a flight recorder of its own. Only a build with CUDA has the function that dumps it.
 _DUMPS = {"nccl": "_dump_nccl_trace_json", "other": "_dump_fr_trace_json"}
@@ -53,7 +54,7 @@ def counts() -> dict[str, int]:
 def _dump(recorder: str, with_entries: bool) -> bytes:
     try:
         function = _loaded("torch._C._distributed_c10d", _DUMPS[recorder])
-        return bytes(function(with_entries, True))
+        return bytes(function(with_entries, False))
     except Exception:
         return b""
 
@@ -79,28 +80,40 @@ def status() -> tuple[int, list[str]]:
     return total, behind
 
 
-def unfinished(recorders: list[str]) -> list[str]:
-    """The recorders' entries for the oldest unfinished operation of each group, as JSON.
+def entries(recorders: list[str]) -> list[str]:
+    """As JSON: the oldest unfinished operation of each group, and the last few that finished.
 
     A full dump is a megabyte, and takes 30 ms. Its entries hold no nested objects, so the few that
     matter are cut out, and the agent parses them.
     """
-    oldest: dict[bytes, str] = {}
+    oldest: dict[bytes, bytes] = {}
+    finished = []
     for recorder in recorders:
         dump = _dump(recorder, with_entries=True)
         at = dump.find(b'"retired":false')
         while at >= 0 and len(oldest) < _MAX_ENTRIES:
-            entry = dump[dump.rfind(b"{", 0, at) : dump.find(b"}", at) + 1]
-            group = entry.partition(b'"process_group":')[2].partition(b"]")[0]
-            if len(entry) > _MAX_ENTRY_BYTES:  # a coalesced operation lists each of its tensors
-                entry = _without_lists(entry)
-            oldest.setdefault(group, entry[:_MAX_ENTRY_BYTES].decode("ascii", "replace"))
+            entry = _entry_around(dump, at)
+            oldest.setdefault(_group(entry), entry)
             at = dump.find(b'"retired":false', at + 1)
-    return list(oldest.values())
+        at = len(dump)
+        for _ in range(_MAX_FINISHED):
+            if (at := dump.rfind(b'"retired":true', 0, at)) < 0:
+                break
+            finished.append(_entry_around(dump, at))
+    return [entry.decode("ascii", "replace") for entry in (*oldest.values(), *finished)]
+
+
+def _entry_around(dump: bytes, at: int) -> bytes:
+    entry = dump[dump.rfind(b"{", 0, at) : dump.find(b"}", at) + 1]
+    # A coalesced operation lists each of its tensors.
+    return entry if len(entry) <= _MAX_ENTRY_BYTES else _without_lists(entry)[:_MAX_ENTRY_BYTES]
+
+
+def _group(entry: bytes) -> bytes:
+    return entry.partition(b'"process_group":')[2].partition(b"]")[0]
 
 
 def _without_lists(entry: bytes) -> bytes:
-    kept = (b"collective_seq_id", b"is_p2p", b"profiling_name")
+    kept = (b"collective_seq_id", b"is_p2p", b"profiling_name", b"retired")
     fields = [field for field in entry.strip(b"{}").split(b",") if field[1:].startswith(kept)]
-    group = entry.partition(b'"process_group":')[2].partition(b"]")[0]
-    return b'{%s,"process_group":%s]}' % (b",".join(fields), group)
+    return b'{%s,"process_group":%s]}' % (b",".join(fields), _group(entry))

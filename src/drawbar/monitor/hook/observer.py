@@ -5,9 +5,11 @@ Messages are JSON lines. Any byte from the agent asks for details.
 
 from __future__ import annotations
 
+import _operator
 import _signal  # type: ignore[import-not-found]
 import _socket
 import faulthandler
+import gc
 import os
 import sys
 import time
@@ -49,6 +51,16 @@ def encode(value: Any) -> str:
 def _variable(name: str) -> int | None:
     text = os.environ.get(name, "")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 6 else None
+
+
+def _frames() -> dict[int, FrameType]:
+    if sys.version_info[:2] == (3, 11) and gc.isenabled():
+        # Early releases of 3.11 can deadlock if garbage is collected during the call. With no
+        # Python code between these three, no other thread sees the collector off.
+        calls = (gc.disable, sys._current_frames, gc.enable)
+        found: list[Any] = list(map(_operator.call, calls))
+        return dict(found[1])
+    return sys._current_frames()
 
 
 class Observer:
@@ -111,7 +123,7 @@ class Observer:
 
     def _sample(self, now: float) -> None:
         # No frame is kept: it would keep the program's tensors alive.
-        top = sys._current_frames().get(self._main)
+        top = _frames().get(self._main)
         self._stack = self._reader.read(top)
         was = self._activity
         self._activity, self._call = self._reader.activity(self._stack)
@@ -183,13 +195,13 @@ class Observer:
     def _details(self) -> dict[str, Any]:
         others = [
             stacks.bounded(self._reader.read(top))
-            for ident, top in sys._current_frames().items()
+            for ident, top in _frames().items()
             if ident not in (self._main, get_ident())
         ]
         others.sort(key=lambda stack: not any(frame[3] for frame in stack))
         details: dict[str, Any] = {"threads": others[:_MAX_THREADS], "entries": []}
         if self._behind:
-            details["entries"] = collectives.unfinished(self._behind)
+            details["entries"] = collectives.entries(self._behind)
         return details
 
     def _meeting_place(self) -> tuple[str, int | None] | None:
@@ -225,6 +237,7 @@ class Observer:
         if self._owns_socket():
             self._stack, self._activity, self._call, self._identity = [], "exiting", "", None
             self._send({**self._state(time.monotonic()), "goodbye": True})
+        self._socket.detach()  # it closes with the process, which tells when that has ended
 
     def _send(self, message: dict[str, Any]) -> None:
         """Never blocks. While the agent is behind, new messages are dropped."""

@@ -6,10 +6,12 @@ second, or that end with an exception.
 
 from __future__ import annotations
 
+import _operator  # noqa: F401  (the unused ones are for observer.py, which may import no more)
 import _signal  # type: ignore[import-not-found]
-import _socket  # noqa: F401  (for observer.py, which may not import anything new)
+import _socket  # noqa: F401
 import atexit
-import faulthandler  # noqa: F401  (likewise)
+import faulthandler  # noqa: F401
+import gc  # noqa: F401
 import os
 import sys
 import time
@@ -143,7 +145,7 @@ class Hook:
 
 def start(read: Callable[[str], bytes]) -> None:
     address = os.environ.get(ADDRESS)
-    if not address:
+    if not address or "t" in sys.abiflags:  # without a GIL, reading another thread is not safe
         return
     hook = Hook(address, read)
     atexit.register(hook.at_exit)  # the first to be registered runs last

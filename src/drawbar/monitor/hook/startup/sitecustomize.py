@@ -19,10 +19,10 @@ try:
 except Exception:
     pass
 
-# Python 2 empties a module that is no longer referred to.
-_this = sys.modules.pop("sitecustomize")
+_this = sys.modules.pop("sitecustomize")  # Python 2 empties a module that nothing refers to
 try:
-    # If there is none, `site` ignores the error, just as it would have without this file.
     __import__("sitecustomize")
-finally:
-    del _this
+except BaseException:
+    # `site` treats the error, such as that there is none, as it would have without this file.
+    sys.modules["sitecustomize"] = _this  # before 3.10, zipimport expects to remove it
+    raise
