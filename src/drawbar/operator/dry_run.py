@@ -67,7 +67,8 @@ async def dry_run(client: Client, options: Options) -> list[str]:
             continue
         if replica := replica_in_job(job):
             lines.append(f"{job.kind.name} {job.namespace}/{job.name}: {job.status.state}")
-            lines.append(f"  take over from Job {job.usual_pod_name(replica)}, keeping its pod")
+            name = job.usual_pod_name(replica)
+            lines.append(f"  delete any Job {name} and adopt its pod; the rest depends on that pod")
             continue
         planned = await _plan(watches, stored, options.site)
         changes = await _changes(client, watches, job, planned)
