@@ -27,6 +27,11 @@ def test_failure_names_the_first_replica_its_code_and_its_last_lines(project):
     assert "still running" not in result.stdout
 
 
+def test_the_cause_is_found_further_back_than_a_termination_message_reaches(project):
+    script = "python -c 'import no_such_package'; seq -f 'closing file %g' 300; exit 1"
+    assert "(ModuleMissing)" in project.run(job(script), status=1).stdout
+
+
 def test_death_by_signal_is_128_and_its_number(project):
     assert "exited with code 137" in project.run(job("kill -9 $$$$"), status=1).stdout
 
@@ -47,6 +52,8 @@ def test_group_restart_begins_with_empty_dirs_and_keeps_claims(project):
     assert said(result.stdout, "master-0") == ["0", "1 saved"]
     assert "1 restart" in result.stdout.splitlines()[-1]
     assert (project.root / ".drawbar/volumes/checkpoints/saved").exists()
+    [log] = project.root.glob(".drawbar/logs/demo/*/master-0.log")
+    assert log.read_text().startswith("0\n\n--- started again at ")
 
 
 def test_a_lone_replica_restarts_in_place_with_its_empty_dir(project):

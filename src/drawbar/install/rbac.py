@@ -43,14 +43,14 @@ _UNWATCHED_CHILD_RULES = {
 def operator_rules(install: Install) -> list[Manifest]:
     rules = [
         _rule("", "pods", *_MANAGE),
-        _rule("", "pods/log", "get"),  # for the stall time-out
+        _rule("", "pods/log", "get"),  # for causes, kept logs and the stall time-out
         # Likewise, for progress bars. Over a WebSocket it takes `get`, and on newer servers both.
         _rule("", "pods/attach", "create", "get"),
         _rule("", "pods/portforward", "create", "get"),  # to hear from a job's monitor
         _rule("", "services", *_MANAGE),
         _rule("networking.k8s.io", "networkpolicies", *_MANAGE),
         _rule("", "events", "create", "list"),
-        # The monitor travels in one, and others tell which variables a job's `envFrom` sets.
+        # They hold the monitor and kept logs, and tell which variables a job's `envFrom` sets.
         _rule("", "configmaps", *_MANAGE),
         _rule("", "resourcequotas", *_READ),
         _rule("", "limitranges", *_READ),  # their defaults count against quotas

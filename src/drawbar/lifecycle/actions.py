@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from drawbar.model.kept_logs import Tail
 from drawbar.model.kind import Manifest
 from drawbar.model.logs import LogSource
 from drawbar.model.status import Status
@@ -71,8 +72,16 @@ class Reads(Struct, frozen=True):
     logs: tuple[LogSource, ...] = ()  # lacking in `Observed.logs`; the plan holds without them
 
 
+class KeepLog(Struct, frozen=True):
+    """Copy the end of a log, as far as that is possible without delaying the plan's steps much."""
+
+    source: LogSource
+    tail: Tail
+    since: float = 0  # on the node's clock; earlier lines belong to another attempt
+
+
 class Plan(Struct, frozen=True, kw_only=True):
-    """Write `status` if it differs, then send `events`, then carry out `steps`.
+    """Write `status` if it differs, send `events`, read `keep_logs`, then carry out `steps`.
 
     Before all that, fetch `read_first`. If it gives anything new, drop the plan and plan again.
     The actions of a step may run at once. A step runs only if the one before went through whole.
@@ -84,6 +93,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     read_first: Reads = Reads()
     urgent: bool = False
     events: tuple[Event, ...] = ()
+    keep_logs: tuple[KeepLog, ...] = ()  # a back end whose logs outlast its pods ignores these
     steps: tuple[Step, ...] = ()
     wake: float | None = None  # the time of the next pass, if nothing changes first
     ask_events: tuple[str, ...] = ()  # names of pods whose latest Event would explain a wait

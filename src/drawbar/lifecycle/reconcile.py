@@ -16,6 +16,7 @@ from drawbar.lifecycle.builder import PlanBuilder
 from drawbar.lifecycle.objects import gate, sync
 from drawbar.lifecycle.policies import findings, kueue, quota, replay, resize, success, timeouts
 from drawbar.lifecycle.policies.cleanup import clean_up
+from drawbar.lifecycle.policies.kept_logs import logs_to_keep
 from drawbar.lifecycle.policies.stuck_pods import handle_stuck_pods
 from drawbar.lifecycle.policies.suspension import resume, suspend
 from drawbar.lifecycle.policies.validation import store_or_await_runtime, validate
@@ -74,7 +75,12 @@ def _reconcile(snapshot: Snapshot) -> Plan:
     handle_stuck_pods(snapshot, plan)
     for step in _STEPS[phase_of(snapshot.job, plan.status, plan.memory)]:
         step(snapshot, plan)
-    return build_plan(snapshot, plan)
+    return _complete(snapshot, plan)
+
+
+def _complete(snapshot: Snapshot, plan: PlanBuilder) -> Plan:
+    built, keep_logs = build_plan(snapshot, plan), logs_to_keep(snapshot, plan)
+    return structs.replace(built, keep_logs=keep_logs) if keep_logs else built
 
 
 def _catch_up(snapshot: Snapshot) -> Plan | None:
@@ -85,7 +91,7 @@ def _catch_up(snapshot: Snapshot) -> Plan | None:
     replay.handle_endings(snapshot, plan, edit_time=snapshot.job.edited)
     if plan.status == snapshot.job.status and not plan.is_success_decided:
         return None
-    return structs.replace(build_plan(snapshot, plan), urgent=True, wake=snapshot.now)
+    return structs.replace(_complete(snapshot, plan), urgent=True, wake=snapshot.now)
 
 
 def _update_state(snapshot: Snapshot, plan: PlanBuilder) -> None:

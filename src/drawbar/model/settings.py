@@ -24,6 +24,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     hang_timeout: float | None = None
     finish_grace: float = 60.0
     stop_at_end: bool = False
+    keep_logs: bool = True
     lost_node_timeout: float | None = None
     mesh: Literal["auto", "bypass", "keep", "untouched"] = "auto"
     fence: bool | None = None
@@ -59,6 +60,7 @@ _READERS: Mapping[str, Callable[[str], Any]] = {
     "hang-timeout": _timeout,
     "finish-grace": parse_duration,
     "stop-at-end": _choice(true=True, false=False),
+    "keep-logs": _choice(true=True, false=False),
     "lost-node-timeout": _timeout,
     "mesh": _choice(auto="auto", bypass="bypass", keep="keep", untouched="untouched"),
     "fence": _choice(auto=None, true=True, false=False),

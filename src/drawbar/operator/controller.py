@@ -22,6 +22,7 @@ from drawbar.model.observed import Namespace, Observed
 from drawbar.model.status import RUNNING
 from drawbar.operator.apply.events import Events, PodEventBatcher
 from drawbar.operator.apply.executor import Executor
+from drawbar.operator.apply.kept_logs import LogKeeper, TailWriter
 from drawbar.operator.apply.status_writer import StatusWriter
 from drawbar.operator.apply.take_over import take_over
 from drawbar.operator.apply.throttle import WriteThrottle
@@ -67,6 +68,7 @@ class _JobState(Struct, kw_only=True):
     log_poller: LogPoller
     fetcher: Fetcher
     excerpts: Excerpts
+    log_keeper: LogKeeper
     # The spec and attempt for which the refusals and the ConfigMaps' keys hold.
     revision: tuple[SpecVersion, int] | None = None
     not_before: float = 0.0  # the earliest monotonic time at which a change starts a pass
@@ -76,6 +78,7 @@ class _JobState(Struct, kw_only=True):
         self.executor.cancel()
         self.event_poller.cancel()
         self.log_poller.cancel()
+        self.log_keeper.cancel()
 
 
 class Controller:
@@ -97,7 +100,7 @@ class Controller:
         self._throttle = WriteThrottle(self._wake)
         self._events = Events(client, self._throttle)
         self._reader = PodReader(client)
-        self._tails = TailReader(client)
+        self._tails, self._tail_writer = TailReader(client), TailWriter(client)
         self._is_watching = self._is_serving = False
         metrics.registry.register(Gauges(self._jobs, self._watches.caches, self.queue))
 
@@ -160,6 +163,7 @@ class Controller:
             state.event_batcher.flush(stored.job, pending=[])
             with contextlib.suppress(KubeError):  # the next operator works it out again
                 await state.status_writer.flush(stored)
+            await state.log_keeper.finish()
 
     def _now(self) -> float:
         """The time by the API server's clock, which set the timestamps that a plan reads."""
@@ -194,6 +198,7 @@ class Controller:
             log_poller=LogPoller(self._reader, self._wake, self._site.defaults),
             fetcher=Fetcher(self._client, self._watches.pods, self._writer.recover_pod),
             excerpts=Excerpts(self._tails),
+            log_keeper=LogKeeper(self._tails, self._tail_writer, self._events),
         )
 
     async def _reconcile(self, key: JobKey) -> None:
@@ -272,13 +277,14 @@ class Controller:
         if (delay := await state.fetcher.fetch(job, planned.read_first)) is not None:
             self.queue.add_after(key, delay)
             return
-        state.excerpts.end_hold()
+        held_seconds = state.excerpts.end_hold()
         await state.status_writer.record(stored, planned)
         job = structs.replace(job, status=planned.status)
         if stored.job.status.is_finished:
             self._children.forget_histories(key)
         state.event_batcher.flush(job, pending=planned.actions)
         state.event_batcher.pods = observed.pods
+        await state.log_keeper.keep(job, planned, held_seconds)
         await state.executor.carry_out(job, planned.steps)
 
         if key not in self._states:

@@ -48,10 +48,22 @@ def _ask(snapshot: Snapshot, plan: PlanBuilder, source: LogSource) -> str:
     if source.key in observed.logs:
         return observed.logs[source.key]
     pod = observed.pods.get(source.pod.name)
-    is_there = pod and pod.metadata.uid == source.key.uid and not pod.node_lost_time
-    if pod and is_there and len(plan.wanted_logs) < MAX_READS:
-        plan.wanted_logs[source.key] = structs.replace(source, pod=pod)
+    if pod and pod.metadata.uid == source.key.uid and len(plan.wanted_logs) < MAX_READS:
+        source = structs.replace(source, pod=pod)
+        plan.wanted_logs |= {source.key: source} if may_read(snapshot, source) else {}
     return ""
+
+
+def may_read(snapshot: Snapshot, source: LogSource) -> bool:
+    """Not if its node is silent, or the template says that no part of this log may be copied."""
+    return not source.pod.node_lost_time and not any(
+        container.get("name") == source.key.container
+        and container.get("terminationMessagePolicy") == "File"
+        for role in snapshot.job.roles
+        if role.name.lower() == source.pod.metadata.labels.role
+        for field in ("containers", "initContainers")
+        for container in role.pod_spec.get(field) or ()
+    )
 
 
 def ask_about_suspects(snapshot: Snapshot, plan: PlanBuilder) -> None:
