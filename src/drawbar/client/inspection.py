@@ -8,6 +8,7 @@ from msgspec import structs
 
 from drawbar.client.connection import Connection, NotAllowed
 from drawbar.client.jobs import resource_of
+from drawbar.client.logs.kept import kept_logs
 from drawbar.client.pods import Gathered, pods_of, read_events, read_output
 from drawbar.client.submit.code import config_map_of
 from drawbar.common.text import listed
@@ -20,8 +21,9 @@ from drawbar.kube.wire import read_metadata
 from drawbar.model.job import Job
 from drawbar.model.labels import GATE_CONTAINER
 from drawbar.model.pod import Pod
-from drawbar.model.status import Finding
+from drawbar.model.status import FAILED, Finding
 from drawbar.report.job import Report, build_report
+from drawbar.report.kept_logs import KeptLogRow, kept_log_row
 from drawbar.report.replicas import ReplicaRow
 
 _MOST_EVENTS = 24  # the API server reads all of a namespace's Events for each request
@@ -35,10 +37,11 @@ async def inspect_job(connection: Connection, job: Job) -> Report:
         pods, unread = [], [f"Cannot read the pods: {error}"]
     named = {name for finding in job.status.findings for name in finding.pods}
     pods.sort(key=lambda pod: (pod.name not in named, len(pod.name), pod.name))
-    events, output, refused = await asyncio.gather(
+    events, output, refused, kept = await asyncio.gather(
         read_events(connection, list(filter(_is_starting, pods))[:_MOST_EVENTS]),
         read_output(connection, job, pods),
         _refused_status(connection, job),
+        _kept_logs(connection, job, pods),
     )
     refusal = refused.found.get(job.name)
     now = time.time() + connection.client.clock_offset
@@ -46,7 +49,38 @@ async def inspect_job(connection: Connection, job: Job) -> Report:
     report = build_report(job, pods, now, output.found, events.found, refusal, context)
     unread += (*_gaps("output", output.missed), *_gaps("events", events.missed or refused.missed))
     rows = _with_absent(job, report.replicas)
-    return structs.replace(report, replicas=rows, unread=tuple(unread))
+    unread += _gaps("kept logs", kept.missed)
+    report = structs.replace(report, replicas=rows, unread=tuple(unread))
+    return _with_kept_logs(report, kept.found.get(job.name, ()))
+
+
+async def _kept_logs(
+    connection: Connection, job: Job, pods: Sequence[Pod]
+) -> Gathered[tuple[KeptLogRow, ...]]:
+    """By the job's name."""
+    status = job.status
+    if not (status.attempt or status.restarts or (status.holds(FAILED) and len(pods) < job.size)):
+        return Gathered()
+    try:
+        logs = await kept_logs(connection, job)
+    except KubeError as error:
+        return Gathered(missed={job.name: str(error)})
+    rows = []
+    for tail, lines in logs:
+        is_present = tail.attempt == (status.attempt or 0) and not tail.is_last
+        which = "--previous" if is_present else f"--attempt {tail.attempt}"
+        command = connection.suggest(f"logs {job.name} {which}")
+        rows.append(kept_log_row(tail, [line.text for line in lines], command))
+    return Gathered({job.name: tuple(rows)})
+
+
+def _with_kept_logs(report: Report, kept: tuple[KeptLogRow, ...]) -> Report:
+    """They also give the last lines of a culprit that was stopped from outside, and is gone."""
+    last_lines = report.last_lines
+    if report.failures and not last_lines:
+        wanted = report.failures[-1].attempt, report.culprit
+        last_lines = next((k.last_lines for k in kept[::-1] if (k.attempt, k.pod) == wanted), ())
+    return structs.replace(report, kept_logs=kept, last_lines=last_lines)
 
 
 async def _refused_status(connection: Connection, job: Job) -> Gathered[Finding]:

@@ -19,6 +19,7 @@ from drawbar.model.observed import PodEvent
 from drawbar.model.pod import Pod
 from drawbar.model.status import CREATED, FAILED, SUCCEEDED, SUSPENDED, Failure, Finding
 from drawbar.report.findings import output_findings, stale_status
+from drawbar.report.kept_logs import KeptLogRow
 from drawbar.report.replicas import LastOutput, ReplicaRow, logged_container, replica_row
 
 _LAST_LINES = 15
@@ -40,6 +41,7 @@ class Report(Struct, frozen=True, rename="camel", kw_only=True):
     findings: tuple[Finding, ...] = ()  # the root cause first
     replicas: tuple[ReplicaRow, ...] = ()
     failures: tuple[Failure, ...] = ()  # the oldest first
+    kept_logs: tuple[KeptLogRow, ...] = ()  # likewise
     unread: tuple[str, ...] = ()  # the evidence that could not be had, and why
 
     @property

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Annotated
 
+from drawbar.cli.errors import stop
 from drawbar.cli.options import Context, JobName, Kubeconfig, Namespace, flag, switch
 
 
@@ -18,14 +19,26 @@ def main(
     container: Annotated[
         str | None, flag("NAME", "Default: the training container.", "--container", "-c")
     ] = None,
+    previous: Annotated[
+        bool, switch("--previous", "What is kept from before the last restart or suspension.", "-p")
+    ] = False,
+    attempt: Annotated[
+        int | None, flag("N", "What is kept of this attempt. The first is 0.", min=0)
+    ] = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Print the output of all of a job's replicas, merged."""
     from drawbar.cli.cluster import on_cluster
-    from drawbar.cli.display.logs import show_logs
+    from drawbar.cli.display.logs import show_attempt, show_logs
 
     words = [word.strip().lower() for each in replicas or () for word in each.split(",")]
-    work = partial(show_logs, name=name, words=words, container=container, tail=tail, follow=follow)
+    if previous + follow + (attempt is not None) > 1:
+        stop("--previous, --attempt and --follow exclude one another; give only one")
+    is_earlier = previous or attempt is not None
+    show = (
+        partial(show_attempt, attempt=attempt) if is_earlier else partial(show_logs, follow=follow)
+    )
+    work = partial(show, name=name, words=words, container=container, tail=tail)
     on_cluster(work, kubeconfig, context, namespace)

@@ -1,14 +1,18 @@
 """What `drawbar logs` prints."""
 
+import contextlib
 import time
+from collections.abc import AsyncGenerator
 
 from drawbar.apis.registry import framework_of
 from drawbar.cli.display.follow import Screen, show_live
 from drawbar.cli.errors import stop
 from drawbar.client.connection import Connection
 from drawbar.client.jobs import find_job
-from drawbar.client.logs.merging import Selection, read_logs
+from drawbar.client.logs.kept import NotKept, kept_output
+from drawbar.client.logs.merging import Output, Selection, read_logs
 from drawbar.model.job import Job
+from drawbar.model.status import FAILED, SUSPENDED
 from drawbar.report.job import build_report
 from drawbar.terminal.output import Terminal
 
@@ -31,9 +35,52 @@ async def show_logs(
         verdict = build_report(view.job, (), time.time()).verdict
         screen.note(f"{job.name} was deleted." if is_cut_off else f"{verdict}.")
     elif not await screen.show(job, selection, read_logs(connection, job, selection)):
-        verdict = build_report(job, (), time.time()).verdict
-        why = connection.suggest(f"why {job.name}")
-        screen.note(f"There is no output to show. {verdict}; see {why}.")
+        await _show_without_pods(connection, job, selection, screen)
+
+
+async def _show_without_pods(
+    connection: Connection, job: Job, selection: Selection, screen: Screen
+) -> None:
+    """A job that is suspended or has failed will print no more, so show what it printed last."""
+    status = job.status
+    last = (status.attempt or 0) - status.holds(SUSPENDED)
+    if last >= 0 and selection.tail != 0 and (status.holds(SUSPENDED) or status.holds(FAILED)):
+        with contextlib.suppress(NotKept):
+            await screen.show(job, selection, _kept(connection, job, selection, last))
+            return
+    verdict = build_report(job, (), time.time()).verdict
+    why = connection.suggest(f"why {job.name}")
+    screen.note(f"There is no output to show. {verdict}; see {why}.")
+    if status.restarts and not status.is_finished:
+        previous = connection.suggest(f"logs {job.name} --previous")
+        screen.note(f"For the output before the restart, see {previous}.")
+
+
+async def show_attempt(
+    connection: Connection,
+    name: str,
+    words: list[str],
+    container: str | None,
+    tail: int | None,
+    *,
+    attempt: int | None,
+) -> None:
+    """Show one attempt, or with None what came before the last restart."""
+    job = await find_job(connection, name)
+    selection, screen = Selection(replica_words(job, words), container, tail), Screen(Terminal())
+    is_present = attempt == (job.status.attempt or 0)
+    if is_present and job.status.memory and not job.status.memory.attempt_time:
+        screen.note(f"Attempt {attempt} has no pods yet.")  # any that exist are of an earlier one
+    elif not is_present:
+        await screen.show(job, selection, _kept(connection, job, selection, attempt))
+    elif not await screen.show(job, selection, read_logs(connection, job, selection)):
+        await _show_without_pods(connection, job, selection, screen)
+
+
+async def _kept(
+    connection: Connection, job: Job, selection: Selection, attempt: int | None
+) -> AsyncGenerator[Output, None]:
+    yield await kept_output(connection, job, selection, attempt)
 
 
 def replica_words(job: Job, words: list[str]) -> list[str]:

@@ -35,7 +35,9 @@ class ReportText:
     def __str__(self) -> str:
         told = [self.verdict(), self.cause(), self.last_lines(), self.findings()]
         unread = "".join(self.paragraph("Note", gap) for gap in self._report.unread)
-        return "\n".join(filter(None, [*told, self.replicas(), self.failures(), unread]))
+        return "\n".join(
+            filter(None, [*told, self.replicas(), self.failures(), self.kept_logs(), unread])
+        )
 
     def verdict(self) -> str:
         report = self._report
@@ -105,6 +107,12 @@ class ReportText:
             for f in report.failures
         ]
         return "".join(self._table(("ATTEMPT", "TIME", "FAILURE", "DETAIL"), rows))
+
+    def kept_logs(self) -> str:
+        kept = self._report.kept_logs
+        rows = [(str(each.attempt), each.pod, each.summary) for each in kept]
+        table = "".join(self._table(("ATTEMPT", "KEPT LOG OF", "ERROR OR LAST OUTPUT"), rows))
+        return table + self.paragraph("Logs", kept[-1].command) if kept else ""
 
     def paragraph(self, label: str, text: str) -> str:
         if not text:

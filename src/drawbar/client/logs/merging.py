@@ -65,7 +65,7 @@ def selected_replicas(job: Job, selection: Selection) -> list[str]:
         if word not in roles and word not in roles.values():
             choices = listed([*dict.fromkeys([*roles.values(), *roles])], 6)
             raise KubeError(f"{job.name} has no role or replica {word!r}; it has {choices}")
-    return [name for name, role in roles.items() if _is_selected(selection, name, role)]
+    return [name for name, role in roles.items() if is_selected(selection, name, role)]
 
 
 async def read_logs(
@@ -113,7 +113,7 @@ def _check_container(job: Job, pods: Sequence[Pod], container: str | None) -> No
         raise KubeError(f"{job.name} has no container {container!r}; it has {choices}")
 
 
-def _is_selected(selection: Selection, replica: str, role: str) -> bool:
+def is_selected(selection: Selection, replica: str, role: str) -> bool:
     return not selection.replicas or replica in selection.replicas or role in selection.replicas
 
 
@@ -124,7 +124,7 @@ def _readers(
     for pod in sorted(pods, key=lambda pod: (len(pod.name), pod.name)):
         role = pod.metadata.labels.role
         container = selection.container or trainers.get(role)
-        if container and _is_selected(selection, replica_name(job, pod.name), role):
+        if container and is_selected(selection, replica_name(job, pod.name), role):
             yield LogReader(connection, pod, container)
 
 
