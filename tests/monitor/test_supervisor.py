@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import termios
+import time
 from pathlib import Path
 
 import pytest
@@ -103,6 +104,24 @@ def test_signals_reach_the_command_once(pods):
         os.killpg(process.pid, number)
         assert process.stdout.readline() == f"{number:d}\n"
     assert (process.stdout.read(), process.wait()) == ("None\n", 0)
+
+
+@pytest.mark.long
+def test_a_supervisor_that_was_frozen_invents_no_signal(pods):
+    program = (
+        "import signal, sys; signal.pthread_sigmask(0, signal.valid_signals())\n"
+        "print('ready', flush=True); sys.stdin.read(); print(signal.sigpending())"
+    )
+    process = started(pods, ["python", "-c", program])
+    for _ in range(2):  # so that it waits, with a time-out, to start the third
+        agent = eventually(lambda: agent_of(process))
+        os.kill(agent, signal.SIGKILL)
+        eventually(lambda agent=agent: not Path(f"/proc/{agent}").exists())
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(1.2)  # past that time-out
+    process.send_signal(signal.SIGCONT)
+    eventually(lambda: agent_of(process))
+    assert (*process.communicate(), process.returncode) == ("{<Signals.SIGCONT: 18>}\n", "", 0)
 
 
 def test_a_trainer_may_save_after_its_shell_has_died_of_sigterm(pods, as_process_1):
@@ -227,11 +246,27 @@ def test_the_images_own_sitecustomize_runs(pods):
     check_own_sitecustomize(pods, {}, "python")
 
 
+def check_extended_path(pods, env):
+    """With no PYTHONPATH, `$PYTHONPATH:/more` has an empty entry, which is the working folder."""
+    show = "python -c 'import sys; print(sys.path)'"
+    values = ("$PYTHONPATH:/more", "/more:$PYTHONPATH", "/a:$PYTHONPATH:$PWD:/b")
+    script = "; ".join([show, *(f"PYTHONPATH={value} {show}" for value in values)])
+    for own in ({}, {"PYTHONPATH": "/mine"}):
+        plain = pods.run(["sh", "-c", script], wrapped=False, env=env | own)
+        assert repr(str(pods.scratch)) in plain[1].splitlines()[1] or own
+        assert pods.run(["sh", "-c", script], env=env | own) == plain
+
+
+def test_a_script_that_extends_pythonpath_imports_from_the_same_folders(pods):
+    check_extended_path(pods, {})
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("version", ["2.7", "3.6", "3.8", "3.14"])
 def test_other_pythons(pods, version):
     python = conda_env(f"python{version}", [f"python={version}"]) / "bin/python"
     env = {"PATH": f"{python.parent}:/usr/bin:/bin"}
+    check_extended_path(pods, env)
     check_own_sitecustomize(pods, env, "python")
     process = started(pods, ["sh", "-c", "echo ready; cat"], env=env)
     runs_monitor = Path(f"/proc/{process.pid}/exe").resolve() == python.resolve()

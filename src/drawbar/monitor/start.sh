@@ -63,5 +63,5 @@ elif [ $# != 0 ]; then
 # the container's first process, with one child, so the monitor runs beside it.
 elif drawbar_socket=$("$drawbar_python" -I -S "$drawbar_main" beside $$ < /dev/null 2> /dev/null); then
     export DRAWBAR_MONITOR_SOCKET="$drawbar_socket"
-    export PYTHONPATH="$DRAWBAR_MONITOR_FOLDER/monitor.zip/hook${PYTHONPATH:+:$PYTHONPATH}"
+    export PYTHONPATH="$DRAWBAR_MONITOR_FOLDER/monitor.zip/hook${PYTHONPATH:+:}${PYTHONPATH:-/}"
 fi

@@ -26,6 +26,7 @@ _SIGNALS = _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}
 _START_ERROR = 128  # the exit code that a container runtime gives a command it cannot start
 _AGENT_STARTS = 10
 _AGENT_END_SECONDS = 2.0  # at most, for its last sample and the termination message
+_POLL_SECONDS = 0.02
 _FROM_TERMINAL = 0x80  # SI_KERNEL
 
 
@@ -103,8 +104,9 @@ class _Command:
         self._ignored -= {n for n in _IGNORED_BY_PYTHON if not int(ignored, 16) >> (n - 1) & 1}
 
     def load_hook(self, socket_name: str) -> None:
-        paths = (os.fsencode(f"{FOLDER}/monitor.zip/hook"), self.variables.get(b"PYTHONPATH"))
-        self.variables[b"PYTHONPATH"] = b":".join(filter(None, paths))
+        """A final slash tells the hook that PYTHONPATH was empty."""
+        hook, own = os.fsencode(f"{FOLDER}/monitor.zip/hook"), self.variables.get(b"PYTHONPATH")
+        self.variables[b"PYTHONPATH"] = hook + (b":" + own if own else b"/")
         self.variables[_PREFIX + b"SOCKET"] = socket_name.encode()
 
     def execute(self) -> None:
@@ -199,19 +201,26 @@ class _Supervisor:
         while self._status is None:
             self._start_agent()
             is_due = not self._agent and self._agent_starts < _AGENT_STARTS
-            self._handle_signal(1 if is_due else 3600)
+            self._handle_signal(blocks=not is_due)
         status = self._status
         # A shell dies of SIGTERM at once, while its trainer may have a checkpoint to save.
         if self._terminated and os.WIFSIGNALED(status) and os.WTERMSIG(status) == _signal.SIGTERM:
             if self._terminated > 0:
                 _send(-self._pid, _signal.SIGTERM)
             while _send(-self._pid, 0):
-                self._handle_signal(0.05)
+                self._handle_signal(blocks=False)
         self._stop_agent(status)
         return status
 
-    def _handle_signal(self, seconds: float) -> None:
-        got = _signal.sigtimedwait(_SIGNALS, seconds)
+    def _handle_signal(self, blocks: bool) -> None:
+        """Handle the next signal. Unless it `blocks`, it returns after a moment with none.
+
+        `sigtimedwait` must be given no time: in a process that is stopped or frozen until that time
+        has passed, CPython returns uninitialised memory as a signal.
+        """
+        got = _signal.sigwaitinfo(_SIGNALS) if blocks else _signal.sigtimedwait(_SIGNALS, 0)
+        if not got:
+            time.sleep(_POLL_SECONDS)
         self._reap()
         if not got or got.si_signo == _signal.SIGCHLD or got.si_code == _FROM_TERMINAL:
             return
@@ -255,8 +264,8 @@ class _Supervisor:
                 self._to_agent.send(b"exit %d\n" % code)
         except OSError:
             pass
-        while self._agent and (left := deadline - time.monotonic()) > 0:
-            self._handle_signal(left)
+        while self._agent and time.monotonic() < deadline:
+            self._handle_signal(blocks=False)
         if self._agent:
             _send(self._agent, _signal.SIGKILL)
 

@@ -7,6 +7,17 @@ import os
 import sys
 
 _here = os.path.dirname(__file__)
+
+# A final slash on this folder says that PYTHONPATH was empty. A script's `$PYTHONPATH:/more` would
+# then have had an empty entry here, which Python reads as the working folder.
+_entries = os.environ.get("PYTHONPATH", "").split(":")
+if len(_entries) > 1 and _here + "/" in _entries and _here in sys.path:
+    try:
+        _place, _folder = sys.path.index(_here), os.getcwd()
+        if _folder not in sys.path[:_place]:
+            sys.path[_place:] = [_folder] + [each for each in sys.path[_place:] if each != _folder]
+    except OSError:
+        pass
 sys.path[:] = [entry for entry in sys.path if entry != _here]
 
 try:
