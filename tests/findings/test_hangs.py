@@ -47,6 +47,17 @@ def verdict(job, seconds=12):
             {"stack": library("threading.py", "wait") + library("mine/data.py", "read")},
             "is at mine/data.py:500 in read.",
         ),
+        (
+            {
+                "stack": library("threading.py", "wait") + line(88),
+                "threads": [{"stack": line(12, "prefetch")}],
+            },
+            "is at train.py:88 in main, with another thread at train.py:12 in prefetch.",
+        ),
+        (
+            {"stack": library("http/client.py", "read") + library("hub/api.py", "push") + line(88)},
+            "is at train.py:88 in main, inside hub/api.py:500 in push.",
+        ),
         ({"stack": [["a\x1b[2J\n.py", 1, "f", True]]}, "is at a .py:1 in f."),
     ],
 )

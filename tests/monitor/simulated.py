@@ -34,6 +34,7 @@ class Rank:
     raised: dict | None = None
     probe: dict | None = None
     worker: dict | None = None
+    threads: list = field(default_factory=list)
     still: float = 0
     looks: int = 0
     waited: float = 0

@@ -235,6 +235,13 @@ def nccl(with_entries, only_active, tensors=1):
     status = {"last_completed_collective": "7", "last_enqueued_collective": "9"}
     entries = [entry(number, number < 8, tensors) for number in (7, 8, 9)] * with_entries
     return json.dumps({"entries": entries, "pg_status": {"0": status}}, separators=",:").encode()
+def after_coalesced(with_entries, only_active):
+    # The last to finish was a receive, and those are numbered apart.
+    status = {"last_completed_collective": "40", "last_enqueued_collective": "8"}
+    sent = {**entry(7, False, 1), "is_p2p": True, "p2p_seq_id": 40, "profiling_name": "nccl:send"}
+    whole = {**sent, "profiling_name": "nccl:coalesced", "retired": True}
+    entries = [sent, whole, entry(8, False, 1)] * with_entries
+    return json.dumps({"entries": entries, "pg_status": {"0": status}}, separators=",:").encode()
 """
 EIGHTH = {"group": "0", "operation": "all_reduce", "number": 8, "finished": False}
 
@@ -244,6 +251,7 @@ EIGHTH = {"group": "0", "operation": "all_reduce", "number": 8, "finished": Fals
     [
         ("nccl", [{**EIGHTH, "inputs": "Half[2, 3]"}]),
         ("lambda *flags: nccl(*flags, 1000)", [{**EIGHTH, "inputs": ""}]),
+        ("after_coalesced", [{**EIGHTH, "inputs": "Half[2, 3]"}]),
         ("lambda: 'another signature'", []),
         ("lambda *flags: b'another format'", []),
     ],

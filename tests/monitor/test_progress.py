@@ -102,6 +102,56 @@ def test_a_hang_at_the_place_of_a_checkpoint_is_named_later(job):
     assert seconds_until_found(job) == 61
 
 
+def test_the_line_at_which_a_rank_was_seen_as_a_checkpoint_ended_is_not_excused(job):
+    job.hold_up(0, line(50, "save"))
+    job.wait(20)
+    job.ranks[0].be(line(88, "load_batch"))
+    job.wait(1)
+    job.train()
+    job.hold_up(0)
+    assert seconds_until_found(job) == 10
+
+
+def test_the_line_at_which_the_others_waited_for_a_checkpoint_excuses_no_hang(job):
+    def pause(guilty, stack):
+        job.hold_up(guilty, stack)
+        job.ranks[3].be(line(21))  # as in `work.wait()`, which has no frame of its own
+
+    pause(0, line(50, "save"))
+    job.wait(20)
+    job.train()
+    pause(1, line(88, "load_batch"))
+    assert seconds_until_found(job) == 10
+
+
+@pytest.mark.parametrize(("state", "seconds"), [("running", 301), ("blocked", 10)])
+def test_a_download_or_a_save_gets_five_minutes_while_it_moves(job, state, seconds):
+    job.hold_up(1, state=state, activity="transferring")
+    assert seconds_until_found(job) == seconds
+
+
+@pytest.mark.parametrize(
+    ("before", "operation", "state", "seconds"),
+    [
+        (0, "barrier", "running", 61),
+        (4, "barrier", "blocked", 31),
+        (4, "barrier", "exited", 10),
+        (20, "barrier", "running", 10),
+        (0, "all_reduce", "running", 31),
+        (0, "all_reduce", "blocked", 10),
+        (4, "all_reduce", "running", 10),
+    ],
+)
+def test_a_rank_gets_longer_to_set_up_but_not_for_the_first_step(before, operation, state, seconds):
+    job = Simulated()
+    job.wait(2)
+    job.train(before)
+    job.ranks[0].be(line(7, "prepare"), state)
+    for rank in job.ranks[1:]:
+        rank.enter(operation)
+    assert seconds_until_found(job) == seconds
+
+
 def test_the_threshold_follows_slow_steps():
     job = Simulated()
     for _ in range(5):

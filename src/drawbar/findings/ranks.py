@@ -1,6 +1,8 @@
 """Names the ranks in a monitor's report, and words what each is doing."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -39,13 +41,25 @@ def place(frame: Frame) -> str:
 def users_frame(stack: Stack) -> Frame | None:
     """The innermost frame in the user's code. If that is installed, the innermost in a package."""
     own = (frame for frame in stack if frame.is_users)
-    packaged = (f for f in stack if "/" in f.file and not f.file.startswith("torch/"))
+    packaged = (f for f in stack if _is_packaged(f) and not f.file.startswith("torch/"))
     return next(own, None) or next(packaged, None) or next(iter(stack), None)
 
 
 def at(stack: Stack) -> str:
     frame = users_frame(stack)
     return f"at {place(frame)}" if frame else ""
+
+
+def _is_packaged(frame: Frame) -> bool:
+    package, slash, _ = frame.file.partition("/")
+    return bool(slash) and not frame.is_users and package not in sys.stdlib_module_names
+
+
+def _exactly_at(stack: Stack) -> str:
+    """With the place in a package too, as the user's line may be only `trainer.train()`."""
+    shown = users_frame(stack)
+    inner = next((f for f in takewhile(lambda f: f != shown, stack) if _is_packaged(f)), None)
+    return at(stack) + (f", inside {place(inner)}" if inner else "")
 
 
 def capital(words: str) -> str:
@@ -147,10 +161,10 @@ def doing(group: Group, party: Party, replicas: Replicas) -> str:
     if group.state == "stopped":
         return f"{is_} stopped by a signal or a debugger"
     if group.state == "gil":
-        return f"{is_} {where or 'in native code'}, with the GIL held"
+        return f"{is_} {_exactly_at(group.stack) or 'in native code'}, with the GIL held"
+    thread = next((at(t.stack) for t in group.threads if any(f.is_users for f in t.stack)), "")
     if group.activity == "exiting":
-        threads = next((at(t.stack) for t in group.threads if any(f.is_users for f in t.stack)), "")
-        held = f", held up by a thread {threads}" if threads else ""
+        held = f", held up by a thread {thread}" if thread else ""
         return f"{has} reached the end of the program{held}"
     if group.activity == "loading":
         return f"{party.verb('waits', 'wait')} {where} for {_worker(group)}"
@@ -161,7 +175,10 @@ def doing(group: Group, party: Party, replicas: Replicas) -> str:
     if group.activity in _ACTIVITIES:
         where = "" if group.activity in ("finished", "launching") else where
         return f"{is_} {_ACTIVITIES[group.activity]} {where}".rstrip()
-    return f"{is_} {where or 'in native code'}"
+    # It may well wait for that thread. On a GPU, the backward pass runs in one.
+    if thread and where and (group.activity == "backward" or group.stack[0].file == "threading.py"):
+        return f"{is_} {_exactly_at(group.stack)}, with another thread {thread}"
+    return f"{is_} {_exactly_at(group.stack) or 'in native code'}"
 
 
 def in_call(group: Group) -> str:
@@ -174,5 +191,5 @@ def _worker(group: Group) -> str:
     if group.worker and group.worker.state == "stopped":
         return "a DataLoader worker that is stopped"
     if group.worker and group.worker.stack:
-        return f"a DataLoader worker that is {at(group.worker.stack)}"
+        return f"a DataLoader worker that is {_exactly_at(group.worker.stack)}"
     return "a DataLoader"

@@ -21,12 +21,16 @@ if TYPE_CHECKING:
 
 # How long ranks may wait, at least:
 _TRAINING_SECONDS = 9  # a pause is seen up to 2 s late, and must be named within 15 s
-_FIRST_OPERATION_SECONDS = 30  # one rank often fetches the data before the first
+_SETTING_UP_SECONDS = 30  # before training, one rank often fetches the data for all
 _JOINING_SECONDS = 15
 _JOINING_UNSEEN_SECONDS = 30  # for a pod that shows nothing: cluster DNS remembers a miss so long
 _JOINING_LAUNCHERS_SECONDS = 45  # an elastic torchrun waits 30 s for more nodes
-_JOINING_BUSY_SECONDS = 60  # for a rank that is at work
-_PREPARING_SECONDS = 300  # for a rank that imports or compiles
+_BUSY_SECONDS = 60  # before training, for a rank that is at work
+_PREPARING_SECONDS = 300  # for a rank that imports, compiles, downloads, saves or loads
+
+# One of these calls, among the job's first few operations, comes before training.
+_SETTING_UP_CALLS = {"barrier", "monitored_barrier", "broadcast_object_list", "DDP's set-up"}
+_SETTING_UP_OPERATIONS = 8
 
 _PAUSE_SECONDS = 2  # anything shorter may be only the delay of the samples
 _UNHEARD_SECONDS = 6
@@ -49,7 +53,7 @@ class Watch:
         self._counted: float | None = None  # a count rose
         self._worked: float | None = None  # a rank moved on within its framework
         self._joined = 0.0  # another rank began to wait for the rendezvous
-        self._prepared = 0.0  # a rank was seen importing or compiling
+        self._prepared = 0.0  # a rank was seen preparing
         self._awoke = 0.0  # this process itself ran again after a break
         self._paused: float | None = None  # the present pause began
         self._joiners = 0
@@ -171,7 +175,7 @@ class Watch:
         )
         if is_paused:
             self._rhythm.pausing_at(tuple(rank["path"]) for rank in awaited or live)
-        if any(rank["activity"] in ("importing", "compiling") for rank in awaited):
+        if any(map(_is_preparing, awaited)):
             self._prepared = now
         return is_new
 
@@ -191,12 +195,11 @@ class Watch:
         if any(rank["raised"] for rank in ranks):
             return _TRAINING_SECONDS
         if any(rank["joined"] and rank["count"] for rank in ranks):
-            has_begun = max(rank["begun"] for rank in ranks) != 1
-            return _TRAINING_SECONDS if has_begun else _FIRST_OPERATION_SECONDS
+            return _limit_after_joining(ranks)
         if not self._joiners:
             return _TRAINING_SECONDS
         if any(rank["state"] in ("running", "gil") and not rank["waits"] for rank in ranks):
-            return _JOINING_BUSY_SECONDS
+            return _BUSY_SECONDS
         if not all(self._is_heard(pod, now) and self._samples[pod][1] for pod in self._expected):
             return _JOINING_UNSEEN_SECONDS
         is_launchers = all(rank["launcher"] for rank in ranks)
@@ -246,6 +249,25 @@ class Watch:
         if shape != self._shape:
             self._shape = shape
             self.revision += 1
+
+
+def _is_preparing(rank: Facts) -> bool:
+    """A transfer that has come to a halt is no excuse."""
+    if rank["activity"] == "transferring":
+        return rank["state"] not in ("blocked", "stopped")
+    return rank["activity"] in ("importing", "compiling")
+
+
+def _limit_after_joining(ranks: list[Facts]) -> float:
+    begun = max(rank["begun"] for rank in ranks)
+    calls = {rank["call"] for rank in ranks if rank["waits"]}
+    states = {rank["state"] for rank in ranks if not rank["waits"]}
+    if begun > _SETTING_UP_OPERATIONS or states & {"exited", "stopped"}:
+        return _TRAINING_SECONDS
+    if states and calls and calls <= _SETTING_UP_CALLS:
+        return _BUSY_SECONDS if states & {"running", "gil"} else _SETTING_UP_SECONDS
+    # NCCL connects the ranks during their first operation, and a first batch takes a while.
+    return _SETTING_UP_SECONDS if begun == 1 and states != {"blocked"} else _TRAINING_SECONDS
 
 
 def _shape(merged: Facts) -> object:

@@ -179,6 +179,7 @@ class Ranks:
             "rank": _rank(process, ranks),
             "state": state,
             "activity": activity,
+            "call": seen["call"],
             "waits": _waits(seen, state),
             "behind": bool(seen["behind"]),
             "raised": bool(seen["raised"]) and state != "exited",

@@ -22,31 +22,37 @@ class Rhythm:
     def __init__(self) -> None:
         self._gaps: deque[float] = deque(maxlen=12)  # between the latest signs of progress
         self._known: dict[Path, float] = {}  # the longest pause at each place
-        self._present: set[Path] = set()
+        self._earlier: set[Path] = set()  # where the awaited ranks have been in the present pause
+        self._latest: set[Path] = set()
+        self._excused = 0.0
 
     def pausing_at(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            if len(self._present) < _MAX_PATHS:
-                self._present.add(path)
+        if len(self._earlier) < _MAX_PATHS:
+            self._earlier |= self._latest
+        self._latest = set(sorted(set(paths))[:_MAX_PATHS])
+        # A rank that waits may look like one that is waited for, so each must be at a known place.
+        self._excused = max(self._excused, min(map(self._longest_at, self._latest), default=0))
 
     def resumed(self, seconds: float) -> None:
         self._gaps.append(seconds)
-        if seconds >= _SHORTEST_PAUSE_SECONDS and self._present:
+        # At the last look, a rank may have been back in the training loop.
+        paths = self._earlier or self._latest
+        if seconds >= _SHORTEST_PAUSE_SECONDS and paths:
             # An evaluation moves about. Its place is where its paths part, and the next call.
-            depth = (
-                len(list(takewhile(lambda calls: len(set(calls)) == 1, zip(*self._present)))) + 1
-            )
-            for place in {path[:depth] for path in self._present}:
+            depth = len(list(takewhile(lambda calls: len(set(calls)) == 1, zip(*paths)))) + 1
+            for place in {path[:depth] for path in paths}:
                 self._known[place] = max(seconds, self._known.pop(place, 0))
             while len(self._known) > _MAX_PATHS:
                 del self._known[next(iter(self._known))]
         self.forget_pause()
 
     def forget_pause(self) -> None:
-        self._present = set()
+        self._earlier, self._latest, self._excused = set(), set(), 0
 
     def allowance(self) -> float:
         """How long the present pause may last, going by the job's past."""
         usual = sorted(self._gaps)[-3] if len(self._gaps) >= 3 else 0
-        places = (path[:depth] for path in self._present for depth in range(len(path) + 1))
-        return _MARGIN * max([usual, *(self._known.get(place, 0) for place in places)])
+        return _MARGIN * max(usual, self._excused)
+
+    def _longest_at(self, path: Path) -> float:
+        return max(self._known.get(path[:depth], 0) for depth in range(len(path) + 1))

@@ -9,6 +9,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
 _MAX_GROUPS = 32
@@ -67,7 +68,8 @@ def _numbers(dump: bytes, key: bytes) -> list[int]:
 def status() -> tuple[int, list[str]]:
     """A number that rises as operations begin and end, and the recorders that have unfinished ones.
 
-    The latter is a hint: gloo can finish operations out of order, and then seems to be behind.
+    The latter is a hint: operations can finish out of order, and then a group seems to be behind.
+    NCCL numbers sends and receives apart from the rest, so the last begun may be the lower.
     """
     total, behind = 0, []
     for recorder in _DUMPS:
@@ -75,7 +77,7 @@ def status() -> tuple[int, list[str]]:
         begun = _numbers(dump, b"last_enqueued_collective")
         done = _numbers(dump, b"last_completed_collective")
         total += sum(begun) + sum(done)
-        if sum(begun) > sum(done):
+        if begun != done:
             behind.append(recorder)
     return total, behind
 
@@ -90,17 +92,27 @@ def entries(recorders: list[str]) -> list[str]:
     finished = []
     for recorder in recorders:
         dump = _dump(recorder, with_entries=True)
-        at = dump.find(b'"retired":false')
-        while at >= 0 and len(oldest) < _MAX_ENTRIES:
-            entry = _entry_around(dump, at)
-            oldest.setdefault(_group(entry), entry)
-            at = dump.find(b'"retired":false', at + 1)
+        # NCCL never retires the parts of a coalesced operation, only the entry that follows them.
+        ended = {_turn(e) for e in _having(dump, b'coalesced"') if b'"retired":true' in e}
+        for entry in _having(dump, b'"retired":false'):
+            if len(oldest) < _MAX_ENTRIES and _turn(entry) not in ended:
+                oldest.setdefault(_group(entry), entry)
         at = len(dump)
         for _ in range(_MAX_FINISHED):
             if (at := dump.rfind(b'"retired":true', 0, at)) < 0:
                 break
             finished.append(_entry_around(dump, at))
     return [entry.decode("ascii", "replace") for entry in (*oldest.values(), *finished)]
+
+
+def _having(dump: bytes, mark: bytes) -> Iterator[bytes]:
+    at = -1
+    while (at := dump.find(mark, at + 1)) >= 0:
+        yield _entry_around(dump, at)
+
+
+def _turn(entry: bytes) -> object:
+    return _group(entry), *_numbers(entry, b"collective_seq_id"), *_numbers(entry, b"p2p_seq_id")
 
 
 def _entry_around(dump: bytes, at: int) -> bytes:
@@ -114,6 +126,6 @@ def _group(entry: bytes) -> bytes:
 
 
 def _without_lists(entry: bytes) -> bytes:
-    kept = (b"collective_seq_id", b"is_p2p", b"profiling_name", b"retired")
+    kept = (b"collective_seq_id", b"p2p_seq_id", b"is_p2p", b"profiling_name", b"retired")
     fields = [field for field in entry.strip(b"{}").split(b",") if field[1:].startswith(kept)]
     return b'{%s,"process_group":%s]}' % (b",".join(fields), _group(entry))

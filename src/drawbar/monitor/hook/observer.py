@@ -127,6 +127,9 @@ class Observer:
         self._stack = self._reader.read(top)
         was = self._activity
         self._activity, self._call = self._reader.activity(self._stack)
+        # Once it has joined, a module of the user's that is being imported may be the training.
+        if not (self._activity or self._identity) and stacks.is_importing(self._stack):
+            self._activity = "importing"
         is_still = self._is_still(top) or self._activity == was == "joining"
         del top
         if not is_still:

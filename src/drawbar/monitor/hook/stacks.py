@@ -59,6 +59,21 @@ _ACTIVITIES = (
     ("threading.py", "_shutdown", "exiting", ""),
     ("multiprocessing/util.py", "_exit_function", "exiting", ""),
 )
+# The same, by the start of a function's name, for the frames inside the user's innermost call.
+_CALLS = (
+    ("torch/distributed/utils.py", "_verify_param_shape_", "communicating", "DDP's set-up"),
+    ("torch/distributed/utils.py", "_sync_params_and_buffers", "communicating", "DDP's set-up"),
+    ("torch/nn/parallel/distributed.py", "_distributed_broadcast_", "communicating", "broadcast"),
+    ("http/client.py", "read", "transferring", ""),
+    ("urllib3/response.py", "", "transferring", ""),
+    ("huggingface_hub/file_download.py", "", "transferring", ""),
+    ("huggingface_hub/_snapshot_download.py", "", "transferring", ""),
+    ("torch/hub.py", "download_url_to_file", "transferring", ""),
+    ("s3transfer/", "", "transferring", ""),
+    ("torch/serialization.py", "save", "transferring", ""),
+    ("torch/serialization.py", "load", "transferring", ""),
+    ("safetensors/", "", "transferring", ""),
+)
 
 
 class Reader:
@@ -110,14 +125,16 @@ class Reader:
             if frame[3]:
                 break
             inside.append(frame)
-        is_importing = any(frame[0].startswith("<frozen importlib") for frame in inside)
-        if is_importing and activity in ("", "joining"):
+        if is_importing(inside) and activity in ("", "joining"):
             return "importing", ""
         if activity:
             return activity, call
         for file, _, function, _ in reversed(inside):
             if file == _C10D:
                 return "communicating", function
+        for start, name, activity, call in _CALLS:
+            if any(frame[0].startswith(start) and frame[2].startswith(name) for frame in inside):
+                return activity, call
         for file, _, function, _ in reversed(inside):
             package = file.partition("/")[0]
             if package == "torch":
@@ -140,6 +157,10 @@ class Reader:
             )
             self._rules[file, function] = next(matches, len(_ACTIVITIES))
         return self._rules[file, function]
+
+
+def is_importing(stack: list[Frame]) -> bool:
+    return any(frame[0].startswith("<frozen importlib") for frame in stack)
 
 
 def bounded(stack: list[Frame]) -> list[Frame]:
