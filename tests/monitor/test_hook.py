@@ -207,6 +207,13 @@ def test_a_held_gil_is_seen_without_cutting_its_call_short(pod):
 
 
 @pytest.mark.slow
+def test_a_slow_module_of_the_users_own_is_an_import(pod):
+    (pod.folder / "models.py").write_text("import sys\nsys.stdin.read()")
+    pod.start("import models")
+    rank = pod.rank(lambda rank: rank["stack"][:1] == [["models.py", 2, "<module>", True]])
+    assert rank["activity"] == "importing"
+
+
 def test_the_hook_finds_the_next_agent_and_reads_no_values(pod):
     pod.start("def wait(secret): sys.stdin.read()\nwait('hunter2')")
     pod.rank(lambda rank: rank["stack"])

@@ -192,6 +192,13 @@ def test_a_single_process_may_sleep(joined):
     assert job.report().progress == 400
 
 
+def test_a_single_process_may_wait_for_its_device():
+    job = Simulated(1, joined=False, by_stack=True)
+    job.train()
+    job.ranks[0].be(line(3), activity="framework", call="jax", waits=True)
+    assert job.wait(400) == []
+
+
 def test_replicas_that_never_trained_may_sleep():
     job = Simulated(joined=False, state="blocked")
     assert job.wait(400) == []

@@ -182,7 +182,10 @@ class Watch:
     def _is_overdue(self, ranks: list[Facts], now: float) -> bool:
         if self._paused is None or now - self._paused < _TRAINING_SECONDS:
             return False
-        if not (any(r["waits"] or r["behind"] for r in ranks) or self._is_halted(ranks)):
+        # A process that is alone has no rank to wait for, although its framework may seem to wait.
+        is_alone = len(self._expected) == len(ranks) == 1 and not self._joiners
+        anyone_waits = not is_alone and any(rank["waits"] or rank["behind"] for rank in ranks)
+        if not (anyone_waits or self._is_halted(ranks)):
             return False
         if self._stuck:
             return True
