@@ -180,6 +180,7 @@ class ApiServer:
             input=input or "",
             capture_output=True,
             text=True,
+            errors="backslashreplace",  # a pod may print anything
             timeout=120,
         )
         if check and done.returncode:
