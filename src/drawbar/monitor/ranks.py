@@ -41,6 +41,7 @@ class Ranks:
         self._clock = clock
         self._connected: dict[socket.socket, Process] = {}
         self._ended: list[Process] = []  # that were ranks, or raised
+        self._last_began = 0.0  # of any process, even one that has ended
         self._prober = Prober()
         listener.setblocking(False)
         selector.register(listener, selectors.EVENT_READ, self._accept)
@@ -88,7 +89,7 @@ class Ranks:
             age = 0 if process.ended is None else now - process.ended
             is_recent = age <= (_RANK_RAISED_SECONDS if is_rank else _OTHER_RAISED_SECONDS)
             # As in `python -c "import apex" || pip install apex`, the command went on.
-            went_on = not is_rank and any(other.began > process.heard for other in everyone)
+            went_on = not is_rank and self._last_began > process.heard
             if process.seen["raised"] and is_recent and not went_on:
                 found.append(process)
         found = sorted((p for p in found if p.pid not in launchers), key=lambda p: p.raised)
@@ -110,7 +111,8 @@ class Ranks:
                 sock.close()
                 continue
             sock.setblocking(False)
-            self._connected[sock] = Process(pid, self._clock())
+            self._last_began = self._clock()
+            self._connected[sock] = Process(pid, self._last_began)
             self._selector.register(sock, selectors.EVENT_READ, lambda sock=sock: self._read(sock))
             self._read(sock)
 
