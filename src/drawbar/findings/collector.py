@@ -12,9 +12,17 @@ from msgspec import structs
 from drawbar.common.text import head, listed, printable
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.remedies import Context, remedy
-from drawbar.model.status import MAX_FINDING_PODS, MAX_FINDINGS, MAX_MESSAGE_BYTES, Finding, stamp
+from drawbar.model.status import (
+    MAX_FINDING_PODS,
+    MAX_FINDINGS,
+    MAX_MESSAGE_BYTES,
+    Finding,
+    seconds_of,
+    stamp,
+)
 
 _MAX_MESSAGES = 3  # that differ, under one reason
+_SAME_SECONDS = 5  # a beginning that is worked out from an age differs a little each time
 _RANKS = {reason: rank for rank, reason in enumerate(Reason)}
 
 
@@ -22,6 +30,7 @@ _RANKS = {reason: rank for rank, reason in enumerate(Reason)}
 class _Entry:
     context: Context
     fallback: str = ""
+    since: float | None = None
     messages: list[str] = field(default_factory=list)
     pods: dict[str, None] = field(default_factory=dict)
 
@@ -69,6 +78,10 @@ class Collector:
             entry.messages.append(message)
         entry.pods.update(dict.fromkeys(pods))
 
+    def date(self, reason: Reason, since: float) -> None:
+        """Say when the trouble behind an added finding began, if that was before it was seen."""
+        self._entries[reason].since = since
+
     def add_fallback(
         self, reason: Reason, message: str, pods: Iterable[str], context: Context | None = None
     ) -> None:
@@ -98,11 +111,14 @@ class Collector:
             return self._kept[reason]
         entry, earlier = self._entries[reason], self._earlier.get(reason.name)
         messages = entry.messages or [entry.fallback]
+        since = earlier.since if earlier else stamp(self._now)
+        if entry.since and not (earlier and abs(entry.since - seconds_of(since)) < _SAME_SECONDS):
+            since = stamp(entry.since)
         return Finding(
             reason=reason.name,
             message=head(" ".join(map(sentence, messages)), MAX_MESSAGE_BYTES),
             remedy=remedy(reason, _about_first(entry.pods, entry.context)),
-            since=earlier.since if earlier else stamp(self._now),
+            since=since,
             count=len(entry.pods),
             pods=tuple(entry.pods)[:MAX_FINDING_PODS],
         )

@@ -5,7 +5,7 @@ import re
 from msgspec import structs
 
 from drawbar.common.text import head
-from drawbar.findings.catalogue import Reason
+from drawbar.findings.catalogue import FROM_MONITOR, Reason
 from drawbar.findings.collector import sentence
 from drawbar.findings.logs import Cause, error_line, fatal_cause, read_cause
 from drawbar.model.status import Failure
@@ -74,7 +74,7 @@ def culprit_of(failure: Failure) -> str:
 
 def describe(failure: Failure) -> str:
     """One or two sentences: who, what happened, and the most useful line of output."""
-    if not failure.pod:
+    if not failure.pod or reason_of(failure) in FROM_MONITOR:
         return sentence(failure.message)
     reason, who = reason_of(failure), culprit_of(failure)
     if reason in _HAPPENED:

@@ -26,7 +26,7 @@ from drawbar.findings.ranks import (
 )
 from drawbar.model.monitor import Group, Report, Slow, Uncaught, Wait, ranks_in
 
-__all__ = ["Diagnosis", "Replica", "cause_of", "diagnose"]
+__all__ = ["Diagnosis", "Replica", "cause_of", "diagnose", "with_direct"]
 
 _MOST_DESCRIBED = 3
 _BYSTANDERS = ("serving", "finished", "launching", "joining")
@@ -48,7 +48,7 @@ def diagnose(report: Report, replicas: Replicas, direct: Sequence[Report] = ()) 
     """`direct` has the reports of pods that the lead cannot reach, each on itself."""
     if report.stuck is None:
         return [_slow(report.slow, replicas)] if report.slow else []
-    report = _with_direct(report, direct)
+    report = with_direct(report, direct)
     joiners = [group for group in report.groups if group.activity == "joining"]
     waiters = [group for group in report.groups if group.waits and group not in joiners]
     # An elastic job's spare launchers wait to join while the others train.
@@ -81,7 +81,7 @@ def cause_of(uncaught: Uncaught) -> Cause:
 _Found = tuple[Reason, str, list[Party]]
 
 
-def _with_direct(report: Report, direct: Sequence[Report]) -> Report:
+def with_direct(report: Report, direct: Sequence[Report]) -> Report:
     """Put what pods say of themselves in place of the lead's word that they are unreachable."""
     added = [group for each in direct for group in each.groups]
     answered = {member.replica for group in added for member in group.members}

@@ -7,6 +7,7 @@ from msgspec import Struct
 from drawbar.model.kept_logs import Tail
 from drawbar.model.kind import Manifest
 from drawbar.model.logs import LogSource
+from drawbar.model.monitor_link import Listening
 from drawbar.model.status import Status
 
 
@@ -98,6 +99,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     wake: float | None = None  # the time of the next pass, if nothing changes first
     ask_events: tuple[str, ...] = ()  # names of pods whose latest Event would explain a wait
     ask_output: bool = False  # whether `Observed.output` is due
+    listening: Listening | None = None  # whose reports belong in `Observed.monitor`
 
     @property
     def actions(self) -> list[Action]:

@@ -20,6 +20,7 @@ from drawbar.lifecycle.state.replica_state import ReplicaState
 from drawbar.model import status as stored
 from drawbar.model.job import Replica
 from drawbar.model.logs import LogKey, LogSource
+from drawbar.model.monitor_link import Listening
 from drawbar.model.pod import Pod
 from drawbar.model.status import Failure, moment, seconds_of
 
@@ -69,6 +70,7 @@ class PlanView:
         self.current: dict[Replica, ReplicaState] = {}  # the pods of this attempt
         self.departed: dict[Replica, ReplicaState] = {}  # those of them that are gone
         self.stale: list[Pod] = []  # all other pods, which are only deleted
+        self.listening: Listening | None = None
 
     @property
     def is_success_decided(self) -> bool:
@@ -138,7 +140,7 @@ class PlanBuilder(PlanView):
         self.attempt += 1
         self.record = AttemptRecord() if from_scratch or not snapshot.roles else self._kept_work()
         self.current, self.departed, self.refusals = {}, {}, []
-        self.stale = list(snapshot.observed.pods.values())
+        self.stale, self.listening = list(snapshot.observed.pods.values()), None
         self.set_memory(attempt_time=None, running_time=None, gate_time=None, resize_time=None)
         self.set_memory(follows_failure=False)
         self.delay_pods(delay_seconds)

@@ -13,8 +13,17 @@ from msgspec import structs
 from drawbar.findings.catalogue import Reason
 from drawbar.lifecycle.actions import Create, Plan
 from drawbar.lifecycle.builder import PlanBuilder
-from drawbar.lifecycle.objects import gate, sync
-from drawbar.lifecycle.policies import findings, kueue, quota, replay, resize, success, timeouts
+from drawbar.lifecycle.objects import gate, monitor, sync
+from drawbar.lifecycle.policies import (
+    findings,
+    hangs,
+    kueue,
+    quota,
+    replay,
+    resize,
+    success,
+    timeouts,
+)
 from drawbar.lifecycle.policies.cleanup import clean_up
 from drawbar.lifecycle.policies.kept_logs import logs_to_keep
 from drawbar.lifecycle.policies.stuck_pods import handle_stuck_pods
@@ -53,7 +62,7 @@ _STEPS: dict[Phase, tuple[Callable[[Snapshot, PlanBuilder], None], ...]] = {
     Phase.SUSPENDED: (suspend, findings.advise, kueue.explain),
     Phase.WAITING: (_sync_children, *_EXPLAIN),
     Phase.STARTING: (_sync_children, *_EXPLAIN),
-    Phase.RUNNING: (_sync_children, *_EXPLAIN),
+    Phase.RUNNING: (_sync_children, hangs.explain, *_EXPLAIN),
     Phase.FINISHING: (_let_workers_finish, *_EXPLAIN),
     Phase.SUCCEEDED: (findings.explain_ending, clean_up),
     Phase.FAILED: (findings.explain_ending, clean_up),
@@ -88,6 +97,7 @@ def _catch_up(snapshot: Snapshot) -> Plan | None:
     plan = PlanBuilder(snapshot)
     classify_pods(snapshot, plan)
     gate.drop_broken_gates(snapshot, plan)
+    monitor.drop_without_shell(snapshot, plan)
     replay.handle_endings(snapshot, plan, edit_time=snapshot.job.edited)
     if plan.status == snapshot.job.status and not plan.is_success_decided:
         return None
@@ -115,6 +125,7 @@ def _update_state(snapshot: Snapshot, plan: PlanBuilder) -> None:
     if plan.current and not plan.memory.attempt_time:
         plan.set_memory(attempt_time=moment(snapshot.now))
     gate.drop_broken_gates(snapshot, plan)
+    monitor.drop_without_shell(snapshot, plan)
     was_suspended = job.status.holds(SUSPENDED) or not job.status.memory
     edit_time = (0 if was_suspended else job.edited) if job.policy.suspend else None
     ask_about_suspects(snapshot, plan)
@@ -123,6 +134,8 @@ def _update_state(snapshot: Snapshot, plan: PlanBuilder) -> None:
         _mark_if_running(snapshot, plan, waiting)
         quota.release_partial_job(snapshot, plan)
         timeouts.enforce_start_timeout(snapshot, plan)
+        hangs.listen(snapshot, plan)
+        hangs.enforce_hang_timeout(snapshot, plan)
         timeouts.enforce_stall_timeout(snapshot, plan)
 
 

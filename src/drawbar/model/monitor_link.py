@@ -2,7 +2,10 @@
 
 import hashlib
 
+from msgspec import Struct
+
 from drawbar.model.job import Job, Replica
+from drawbar.model.monitor import Report
 from drawbar.model.pod import Pod
 
 
@@ -29,3 +32,32 @@ def control_port(pod: Pod) -> int | None:
     """Where the pod's monitor listens, if the pod was made with one."""
     text = pod.metadata.annotations.monitor_port
     return int(text) if text.isdecimal() and len(text) <= 5 and 0 < int(text) < 2**16 else None
+
+
+class Listening(Struct, frozen=True):
+    """Whose monitor a plan wants to hear from."""
+
+    lead: Pod
+    wants_answer: bool = False  # ask for a report as of now, and plan again when it comes or not
+    others: tuple[Pod, ...] = ()  # ask these for their own, as they have not reached the lead
+
+
+class Heard(Struct, frozen=True):
+    """What the lead's monitor last said, on a connection that is still open."""
+
+    lead_uid: str
+    report: Report | None = None  # None while the connection is being opened, or is lost
+    time: float = 0.0  # when the report came. Its ages count back from this.
+    direct: tuple[Report, ...] | None = None  # of `Listening.others`; None until they were asked
+    is_lost: bool = False  # the last try at connecting has failed
+
+    @property
+    def is_notable(self) -> bool:
+        """Whether it could make a finding."""
+        report = self.report
+        return report is not None and (report.stuck is not None or report.slow is not None)
+
+
+def is_news(before: Heard | None, after: Heard | None) -> bool:
+    """Whether a plan could change. It never does while a job stays healthy."""
+    return any(heard and heard.is_notable for heard in (before, after))

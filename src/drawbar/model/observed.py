@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from drawbar.model.kueue import Queueing
 from drawbar.model.logs import LogKey
+from drawbar.model.monitor_link import Heard
 from drawbar.model.pod import Metadata, Pod
 from drawbar.model.pod_history import PodHistory
 from drawbar.model.quotas import Claims, PodDefaults, Quota
@@ -75,6 +76,7 @@ class Observed(Struct, frozen=True, kw_only=True):
     pod_events: Mapping[str, PodEvent] = {}  # by pod UID, as asked for by `Plan.ask_events`
     output: Output | None = None  # as asked for by `Plan.ask_output`
     logs: Mapping[LogKey, str] = {}  # excerpts, as asked for by `Reads.logs`; empty if unreadable
+    monitor: Heard | None = None  # as asked for by `Plan.listening`
     runtime_fault: str = ""  # why the job's runtime is missing, as the end of a sentence about it
 
     def child(self, kind: str, name: str) -> Child | None:

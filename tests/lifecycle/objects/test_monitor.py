@@ -112,6 +112,20 @@ def test_the_config_map_goes_when_the_last_pod_has_stopped():
     assert not world.exit("worker-1").settle().names("ConfigMap")
 
 
+@pytest.mark.parametrize("runtime", ["containerd", "CRI-O"])
+def test_an_image_with_no_shell_runs_without_it_and_uses_no_retry(runtime):
+    world = World(monitored_job(restart="Never"), SITE).settle()
+    if runtime == "containerd":
+        said = 'unable to start container process: exec: "sh": executable file not found in $PATH'
+        world.exit("master-0", 128, said, reason="StartError")
+    else:
+        said = "container create failed: executable file `sh` not found in $PATH"
+        world.hold("master-0", "CreateContainerError", said)
+    world.settle().finish_deletions().settle()
+    assert command(world, "master-0") == COMMAND
+    assert not (world.status.failures or world.status.restarts)
+
+
 def test_pods_on_the_hosts_network_share_no_port():
     def ports(uid):
         job = monitored_job(pod={"hostNetwork": True})

@@ -2,10 +2,11 @@
 
 from drawbar.common.durations import format_duration
 from drawbar.common.text import head
-from drawbar.findings.catalogue import Reason, blocks
+from drawbar.findings.catalogue import FROM_MONITOR, Reason, blocks
 from drawbar.findings.failures import describe
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.objects import gate
+from drawbar.lifecycle.policies import hangs
 from drawbar.lifecycle.policies.restarts import fail_attempt
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.lifecycle.state.conditions import mark_failed
@@ -54,11 +55,17 @@ def enforce_stall_timeout(snapshot: Snapshot, plan: PlanBuilder) -> None:
     """Fail a silent attempt. Logs are asked for only when what is known would make a stall."""
     limit, output = snapshot.settings.stall_timeout, snapshot.observed.output
     starts = [s.started_time or 0 for s in plan.current.values() if s.is_running]
-    if limit is None or not plan.memory.running_time or not starts:
+    if limit is None or not plan.memory.running_time or not starts or plan.status.is_finished:
         return
     quiet_since = max(seconds_of(plan.memory.running_time), *starts, output.last if output else 0)
+    quiet_since = max(quiet_since, hangs.last_progress(snapshot, plan))
     if output and output.checked >= quiet_since + limit:
-        message = f"No replica printed anything for {format_duration(limit)}."
+        if hangs.awaits_report(snapshot, plan, quiet_since + limit):
+            return
+        names = {reason.name for reason in FROM_MONITOR}
+        seen = (each.message for each in snapshot.job.status.findings if each.reason in names)
+        message = " ".join([f"No replica printed anything for {format_duration(limit)}.", *seen])
+        message = head(message, MAX_MESSAGE_BYTES)
         failure = Failure(moment(snapshot.now), Reason.Stalled.name, message=message)
         fail_attempt(snapshot, plan, failure)
     elif not plan.wait_until(quiet_since + limit):

@@ -40,6 +40,7 @@ def build_plan(snapshot: Snapshot, plan: PlanBuilder) -> Plan:
         wake=plan.wake,
         ask_events=tuple(plan.ask_events),
         ask_output=plan.ask_output,
+        listening=None if status.is_finished else plan.listening,
     )
 
 
