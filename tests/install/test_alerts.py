@@ -32,6 +32,7 @@ TROUBLES = {
     "DrawbarJobsStuck": {
         'drawbar_jobs_with_finding{reason="ImagePullFailed",state="Created",': "1+0x60"
     },
+    "DrawbarJobsHung": {'drawbar_jobs_with_finding{reason="RankStuck",state="Running",': "1+0x60"},
 }
 
 

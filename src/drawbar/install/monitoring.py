@@ -91,6 +91,13 @@ def _alerts(namespace: str) -> list[Manifest]:
             "{{ $value }} job(s) cannot go on: {{ $labels.reason }}.",
             find,
         ),
+        _alert(
+            "DrawbarJobsHung",
+            jobs_with(Reason.RankStuck, Reason.CollectiveMismatch, Reason.RendezvousStuck),
+            "10m",
+            "{{ $value }} job(s) hold their nodes and make no progress: {{ $labels.reason }}.",
+            f"{find} With drawbar/hang-timeout, such an attempt fails by itself.",
+        ),
     ]
 
 

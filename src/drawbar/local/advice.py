@@ -11,6 +11,7 @@ from drawbar.findings.catalogue import Reason
 from drawbar.findings.failures import describe
 from drawbar.model.status import Status
 from drawbar.report.job import Report
+from drawbar.report.monitor import MOVED_ON, has_moved_on, live_findings
 
 LOCAL = remedies.Context(audience="local")
 _ROUTINE = (Reason.BackingOff.name, Reason.WaitingAtGate.name)
@@ -31,9 +32,14 @@ def news(before: Status, after: Status) -> Iterator[str]:
     if (after.attempt or 0) > (before.attempt or 0):
         yield f"Restarting all replicas, as attempt {after.attempt}."
     known = {*_ROUTINE, *(f.reason for f in before.findings), *(f.reason for f in after.failures)}
+    live = {finding.reason for finding in live_findings(after)}
+    known -= live - {finding.reason for finding in live_findings(before)}
     for finding in after.findings:
         if finding.reason not in known:
-            yield f"{finding.message} {remedies.remedy_for_reader(finding, LOCAL)}".strip()
+            name = f"{finding.reason}: " if finding.reason in live else ""
+            yield f"{name}{finding.message} {remedies.remedy_for_reader(finding, LOCAL)}".strip()
+    if has_moved_on(before, after):
+        yield MOVED_ON
 
 
 def with_output_remedy(report: Report, python: Path) -> Report:

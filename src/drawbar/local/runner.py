@@ -25,6 +25,7 @@ from drawbar.local.interpreter import find_python
 from drawbar.local.kubelet.launch import Host
 from drawbar.local.kubelet.node import Node
 from drawbar.local.kubelet.store import Store, new_uid
+from drawbar.local.monitor_listener import MonitorListener
 from drawbar.local.options import Options, adapt
 from drawbar.local.process.execs import Execs
 from drawbar.local.process.signals import stop_signals
@@ -89,7 +90,8 @@ def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
             control_ports=dict(zip(job.replicas(), ports[job.size : -1], strict=True)),
         )
         site = Site(loopback=loopback, monitor_files=bundle.files())
-        run = _Run(job, site, node, selector, terminal, signals)
+        listener = stack.enter_context(contextlib.closing(MonitorListener(job, selector)))
+        run = _Run(job, site, node, selector, terminal, signals, listener)
         run.create()
         _announce(job, node, host_python, terminal)
         _warn_of_gpus(asked, present, terminal)
@@ -131,6 +133,7 @@ class _Run:
     selector: selectors.BaseSelector
     terminal: Terminal
     signals: list[signal.Signals]
+    listener: MonitorListener
     output: Output | None = None
     excerpts: dict[LogKey, str] = field(default_factory=dict)
 
@@ -153,6 +156,7 @@ class _Run:
     def stop(self) -> None:
         """Terminate, wait and kill, as deleting the job would. A further signal cuts the wait."""
         node, handled = self.node, min(1, len(self.signals))
+        self.listener.listen(None, time.time())
         if handled:
             self.terminal.note("Stopping the replicas. Press Ctrl-C again to kill them.")
         note_at = None if handled else time.time() + _SLOW_STOP_SECONDS
@@ -185,7 +189,8 @@ class _Run:
                 return None
             self.node.advance(now)
             seen, pods = pods, self.node.observe(now)
-            if pods == seen and planned.status == status and not planned.steps:
+            has_news = self.listener.listen(planned.listening, now)
+            if not has_news and pods == seen and planned.status == status and not planned.steps:
                 return planned.wake
         return time.time() + 0.05
 
@@ -208,6 +213,7 @@ class _Run:
         children = self.node.store.children
         while True:
             observed = Observed(pods=pods, children=children, output=self.output, logs=logs)
+            observed = structs.replace(observed, monitor=self.listener.heard)
             planned = plan(self.job, observed, now, self.site)
             if not planned.read_first.logs:
                 return planned
@@ -215,7 +221,12 @@ class _Run:
 
     def _wait(self, wake: float | None) -> None:
         """Pass output on until a process changes, a signal comes, or a timer is due."""
-        times = [wake, time.time() + _LONGEST_WAIT_SECONDS, *self.node.wake_times()]
+        times = [
+            wake,
+            self.listener.due,
+            time.time() + _LONGEST_WAIT_SECONDS,
+            *self.node.wake_times(),
+        ]
         until = min(when for when in times if when is not None)
         logs, was_closed = self.node.logs.values(), self.terminal.is_closed
         while True:

@@ -39,6 +39,7 @@ from drawbar.operator.observe.job_cache import (
 from drawbar.operator.observe.kueue import ensure_jobset_crd
 from drawbar.operator.observe.log_poller import LogPoller
 from drawbar.operator.observe.log_tails import Excerpts, TailReader
+from drawbar.operator.observe.monitor_listener import MonitorListener, Tunnels
 from drawbar.operator.observe.pollers import EventPoller, PodReader
 from drawbar.operator.observe.reads import Fetcher
 from drawbar.operator.observe.watches import Watches
@@ -66,6 +67,7 @@ class _JobState(Struct, kw_only=True):
     event_batcher: PodEventBatcher
     event_poller: EventPoller
     log_poller: LogPoller
+    listener: MonitorListener
     fetcher: Fetcher
     excerpts: Excerpts
     log_keeper: LogKeeper
@@ -79,6 +81,7 @@ class _JobState(Struct, kw_only=True):
         self.event_poller.cancel()
         self.log_poller.cancel()
         self.log_keeper.cancel()
+        self.listener.cancel()
 
 
 class Controller:
@@ -101,6 +104,7 @@ class Controller:
         self._events = Events(client, self._throttle)
         self._reader = PodReader(client)
         self._tails, self._tail_writer = TailReader(client), TailWriter(client)
+        self._tunnels = Tunnels(client)
         self._is_watching = self._is_serving = False
         metrics.registry.register(Gauges(self._jobs, self._watches.caches, self.queue))
 
@@ -196,6 +200,7 @@ class Controller:
             event_batcher=batcher,
             event_poller=EventPoller(self._reader, self._wake),
             log_poller=LogPoller(self._reader, self._wake, self._site.defaults),
+            listener=MonitorListener(self._tunnels, self._wake),
             fetcher=Fetcher(self._client, self._watches.pods, self._writer.recover_pod),
             excerpts=Excerpts(self._tails),
             log_keeper=LogKeeper(self._tails, self._tail_writer, self._events),
@@ -289,6 +294,7 @@ class Controller:
 
         if key not in self._states:
             return
+        state.listener.listen(job, planned.listening)
         times = [
             planned.wake and planned.wake - self._client.clock_offset,
             state.status_writer.flush_time,
@@ -311,6 +317,7 @@ class Controller:
             refusals=state.executor.refusals(job),
             pod_events=state.event_poller.events,
             output=state.log_poller.output,
+            monitor=state.listener.heard,
             logs=state.excerpts.of(watched),
         )
 

@@ -12,12 +12,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import uvloop
+from msgspec import structs
 
 from drawbar import __version__
 from drawbar.kube.client import Client
 from drawbar.kube.config import load_cluster
 from drawbar.kube.errors import KubeError
 from drawbar.kube.lease import Elector
+from drawbar.monitor import bundle
 from drawbar.operator.apply.throttle import MAX_IN_FLIGHT
 from drawbar.operator.controller import Controller
 from drawbar.operator.dry_run import dry_run
@@ -36,7 +38,7 @@ def serve(options: Options) -> None:
     # The caches are long-lived and hold no cycles, so frequent collections would find nothing.
     gc.freeze()
     gc.set_threshold(20_000)
-    uvloop.run(_until_signal(options))
+    uvloop.run(_until_signal(_with_monitor(options)))
 
 
 def preview(options: Options) -> list[str]:
@@ -44,12 +46,17 @@ def preview(options: Options) -> list[str]:
 
     async def read() -> list[str]:
         async with _connected(options) as client:
-            return await dry_run(client, options)
+            return await dry_run(client, _with_monitor(options))
 
     try:
         return asyncio.run(read())
     except KubeError as error:
         raise CannotStart(str(error)) from error
+
+
+def _with_monitor(options: Options) -> Options:
+    site = structs.replace(options.site, monitor_files=bundle.files())
+    return structs.replace(options, site=site)
 
 
 def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

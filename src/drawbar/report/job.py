@@ -20,6 +20,7 @@ from drawbar.model.pod import Pod
 from drawbar.model.status import CREATED, FAILED, SUCCEEDED, SUSPENDED, Failure, Finding
 from drawbar.report.findings import output_findings, stale_status
 from drawbar.report.kept_logs import KeptLogRow
+from drawbar.report.monitor import stuck_since
 from drawbar.report.replicas import LastOutput, ReplicaRow, logged_container, replica_row
 
 _LAST_LINES = 15
@@ -97,7 +98,7 @@ def build_report(
         namespace=job.namespace,
         name=job.name,
         state=status.state,
-        verdict=f"{job.kind.name} {job.name} {_verdict(job, findings)}",
+        verdict=f"{job.kind.name} {job.name} {_verdict(job, findings, now)}",
         cause=cause,
         remedy=remedy,
         culprit=culprit,
@@ -150,7 +151,7 @@ def _fatal_failure(job: Job) -> Failure | None:
     return status.failures[-1] if status.holds(FAILED) and status.failures else None
 
 
-def _verdict(job: Job, findings: tuple[Finding, ...]) -> str:
+def _verdict(job: Job, findings: tuple[Finding, ...], now: float) -> str:
     status = job.status
     blocking = next((f.reason for f in findings if blocks(f.reason)), "")
     reason = blocking and f": {blocking}"
@@ -170,6 +171,9 @@ def _verdict(job: Job, findings: tuple[Finding, ...]) -> str:
         return "is being deleted"
     if status.state == SUSPENDED:
         return "is Suspended" if blocking == Reason.Suspended.name else f"is Suspended{reason}"
+    if (since := stuck_since(status)) is not None:
+        length = f" for {format_duration(int(now - since))}" if now >= since + 1 else ""
+        return f"is Running, but stuck{length}{reason}"
     state = "has not started" if status.state == CREATED else f"is {status.state}"
     facts = [state, *([f"{status.ready} ready"] if status.ready else []), *spent]
     return f"{', '.join(facts)}{reason}"

@@ -1456,6 +1456,14 @@ clusterWide:
           annotations:
             summary: '{{ $value }} job(s) cannot go on: {{ $labels.reason }}.'
             description: '`drawbar list -A` shows which, and `drawbar why` explains each.'
+        - alert: DrawbarJobsHung
+          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"RankStuck|CollectiveMismatch|RendezvousStuck",state!~"Succeeded|Failed"}) > 0
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: '{{ $value }} job(s) hold their nodes and make no progress: {{ $labels.reason }}.'
+            description: '`drawbar list -A` shows which, and `drawbar why` explains each. With drawbar/hang-timeout, such an attempt fails by itself.'
 namespaced:
   objects:
   - apiVersion: v1
@@ -2720,3 +2728,11 @@ namespaced:
           annotations:
             summary: '{{ $value }} job(s) cannot go on: {{ $labels.reason }}.'
             description: '`drawbar list -A` shows which, and `drawbar why` explains each.'
+        - alert: DrawbarJobsHung
+          expr: max by (namespace, reason) (drawbar_jobs_with_finding{job="drawbar-metrics",namespace="__namespace__",reason=~"RankStuck|CollectiveMismatch|RendezvousStuck",state!~"Succeeded|Failed"}) > 0
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: '{{ $value }} job(s) hold their nodes and make no progress: {{ $labels.reason }}.'
+            description: '`drawbar list -A` shows which, and `drawbar why` explains each. With drawbar/hang-timeout, such an attempt fails by itself.'
