@@ -18,8 +18,8 @@ from drawbar.cli.options import WithArguments
 
 # In the order of the help. Each is the function `main` of `commands/NAME.py`.
 COMMANDS = (
-    "run submit list logs why dashboard wait suspend resume delete check render convert "
-    "manifests doctor operator"
+    "run submit list logs why stacks dashboard wait suspend resume delete check render "
+    "convert manifests doctor operator"
 )
 _PARSERS = {"run": WithArguments, "submit": WithArguments, "operator": KubeflowFlags}
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")

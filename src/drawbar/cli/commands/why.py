@@ -21,6 +21,8 @@ def main(
     It also reads the pods' events and last output, as far as your credentials allow. The exit
     status is 1 if the job has Failed.
     """
+    import asyncio
+
     import msgspec
 
     from drawbar.cli.cluster import on_cluster
@@ -28,11 +30,16 @@ def main(
     from drawbar.client.connection import Connection
     from drawbar.client.inspection import inspect_job
     from drawbar.client.jobs import find_job
+    from drawbar.client.monitor import monitor_note
     from drawbar.manifests.printing import as_yaml
     from drawbar.report.job import Report
 
     async def explain(connection: Connection) -> Report:
-        return await inspect_job(connection, await find_job(connection, name))
+        job = await find_job(connection, name)
+        report, note = await asyncio.gather(
+            inspect_job(connection, job), monitor_note(connection, job)
+        )
+        return msgspec.structs.replace(report, unread=(*report.unread, note)) if note else report
 
     report = on_cluster(explain, kubeconfig, context, namespace)
     if output == "json":

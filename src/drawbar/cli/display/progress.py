@@ -9,6 +9,7 @@ from drawbar.findings.failures import describe
 from drawbar.model.job import Job
 from drawbar.model.status import RUNNING, Failure
 from drawbar.report.job import build_report
+from drawbar.report.monitor import MOVED_ON, has_moved_on, live_findings
 
 OPERATOR_SECONDS = 10  # an operator that runs takes a fraction of a second
 _ROUTINE = (Reason.BackingOff.name, Reason.WaitingAtGate.name)
@@ -30,7 +31,7 @@ class Progress:
         self._began = now
         self._failures: set[Failure] = set(job.status.failures)
         self._attempt = job.status.attempt or 0
-        self._was_running = job.status.holds(RUNNING)
+        self._status = job.status  # as of the last news
         self._findings: dict[str, tuple[str, float]] = {}
         self._has_missed_operator = False
         self._stale = ""
@@ -56,12 +57,15 @@ class Progress:
             self._attempt = status.attempt or 0
             yield f"Starting all replicas again, as attempt {self._attempt}."
         yield from self._new_findings(job, now)
-        if status.holds(RUNNING) and not self._was_running:
+        if status.holds(RUNNING) and not self._status.holds(RUNNING):
             yield f"{job.name} is Running."
-        self._was_running = status.holds(RUNNING)
+        if has_moved_on(self._status, status):
+            yield MOVED_ON
+        self._status = status
 
     def _new_findings(self, job: Job, now: float) -> Iterator[str]:
         quiet = {*_ROUTINE, *(failure.reason for failure in job.status.failures)}
+        quiet -= {finding.reason for finding in live_findings(job.status)}
         if not job.policy.suspend:  # the status may lag behind a resumption
             quiet |= {Reason.Suspended.name, Reason.Queued.name}
         before, self._findings = self._findings, {}
