@@ -5,7 +5,7 @@ import yaml
 
 from tests.cli.test_files import drawbar
 from tests.support.jobs import env_of, pytorch, role
-from tests.support.trainjob import initialized, part, runtime, trainjob
+from tests.support.trainjob import initialized, part, runtime, staged_mpi, trainjob
 
 SHIPPED = {"runtimeRef": {"name": "torch-distributed"}}
 
@@ -93,13 +93,13 @@ def test_a_pytorchjob_converts_to_a_job_of_the_same_ranks_and_lists_what_is_lost
     converted = list(yaml.safe_load_all(result.stdout))
     assert [each["kind"] for each in converted] == ["TrainingRuntime", "TrainJob"]
     assert converted[1]["spec"]["activeDeadlineSeconds"] == 60
+    assert converted[1]["metadata"]["annotations"]["drawbar/ttl"] == "5s"
     assert run("check", given=converted).stdout == "Checked 1 job: no problems.\n"
     last = pods(*converted)[-1]
     assert (env_of(last)["PET_NODE_RANK"], env_of(last)["RANK"]) == ("2", "$(PET_NODE_RANK)")
     assert last["spec"]["containers"][0]["command"] == ["python", "train.py"]
     assert [line.split(": ")[2] for line in result.stderr.splitlines()] == [
         "spec.pytorchReplicaSpecs.Master.template",
-        "spec.runPolicy.ttlSecondsAfterFinished",
         "spec.pytorchReplicaSpecs.Worker.template",
     ]
 
@@ -173,3 +173,41 @@ def test_flags_of_submit_go_to_the_trainer():
     trainer = yaml.safe_load(done.stdout)["spec"]["trainer"]
     assert (trainer["image"], trainer["command"]) == ("mine:2", ["train"])
     assert trainer["env"] == [{"name": "A", "value": "1"}]
+
+
+def submitted(folder, *given):
+    (folder / "code/bin").mkdir(parents=True)
+    (folder / "code/train.py").write_text("print(1)")
+    (folder / "code/bin/start").touch(0o755)
+    (folder / "job.yaml").write_text(yaml.safe_dump_all(given))
+    return drawbar("submit", str(folder / "job.yaml"), f"--code={folder}/code", "--dry-run")
+
+
+def test_code_reaches_the_roles_that_train_of_a_runtime_that_submit_never_saw(tmp_path):
+    config_map, job = yaml.safe_load_all(submitted(tmp_path, trainjob(1)).stdout)
+    assert "drawbar/code" not in run("check", given=[job, staged_mpi()]).stdout
+    specs = {pod["metadata"]["name"]: pod["spec"] for pod in pods(job, staged_mpi())}
+    folders = {name: spec["containers"][0].get("workingDir") for name, spec in specs.items()}
+    assert folders == {
+        "job-dataset-initializer-0-0": None,
+        "job-node-0-0": "/code",
+        "job-launcher-0-0": "/code",
+        "job-export-0-0": None,
+    }
+    (source,) = (v["configMap"] for v in specs["job-node-0-0"]["volumes"] if "code" in v["name"])
+    assert source["name"] == config_map["metadata"]["name"]
+    files = {i["path"]: (config_map["data"][i["key"]], i.get("mode")) for i in source["items"]}
+    assert files == {"files/bin/start": ("", 0o755), "files/train.py": ("print(1)", None)}
+
+
+def test_a_mount_in_the_codes_way_is_refused(tmp_path):
+    mounts = [{"name": "own", "mountPath": "/code"}]
+    its_runtime = runtime(part(volumeMounts=mounts, pod={"volumes": [{"name": "own"}]}))
+    result = submitted(tmp_path, trainjob(), its_runtime)
+    assert result.exit_code == 2 and "mounts a volume at /code" in result.stderr
+
+
+@pytest.mark.parametrize("text", ["", "./src", '{"configMap": "a", "paths": []}'])
+def test_a_code_annotation_written_by_hand_is_refused(text):
+    result = run("check", given=[trainjob(settings={"code": text}), runtime()])
+    assert result.exit_code and "drawbar submit --code" in result.stdout

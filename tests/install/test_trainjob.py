@@ -154,6 +154,21 @@ def test_the_sdks_built_in_trainer_runs_for_a_researcher_with_no_warning(fresh, 
         "checkpointer.checkpoint_dir=/workspace/model",
     ]
     assert {"model.lora_rank=4", "dataset.data_dir=/workspace/dataset/data"} < {*container["args"]}
+    user.kubectl("annotate", "trainjob/job", "--overwrite", "drawbar/ttl=0")
+    eventually(lambda: user.kubectl("get", "trainjobs", "-o", "name").stdout == "")
+
+
+def test_submit_sends_code_that_the_job_owns_and_its_nodes_mount(user, tmp_path):
+    user.apply(runtime())
+    (tmp_path / "train.py").write_text("print(1)")
+    (tmp_path / "job.yaml").write_text(json.dumps(trainjob()))
+    assert command(user, "submit", str(tmp_path / "job.yaml"), f"--code={tmp_path}").exit_code == 0
+    spec = user.kubelet.pod(NODES[1])["spec"]
+    (source,) = (each["configMap"] for each in spec["volumes"] if each["name"] == "drawbar-code")
+    sent = user.server.get(f"{user.core}/configmaps/{source['name']}")
+    assert sent["metadata"]["ownerReferences"][0]["kind"] == "TrainJob"
+    assert spec["containers"][0]["workingDir"] == "/code"
+    assert "BadSetting" not in json.dumps(status(user))
 
 
 def test_a_key_pair_is_made_once_and_shown_nowhere(user, operator):

@@ -6,7 +6,7 @@ from tests.local.project import EXAMPLES, said
 from tests.local.test_training import learned
 from tests.support.environments import environment
 from tests.support.mpi import mpi_environment
-from tests.support.trainjob import initialized, trainjob
+from tests.support.trainjob import initialized, part, runtime, trainjob
 
 AS_ROOT = dict.fromkeys(("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), "1")
 
@@ -41,3 +41,15 @@ def test_initializers_fill_the_claim_once_and_keep_their_commands(project):
     script = '[ "$DRAWBAR_ATTEMPT" = 1 ] && echo of $PET_NNODES $(sort /workspace/fetched)'
     done = project.run(job, "--with=runtime.yaml", "--workers=2", "--", "sh", "-c", script)
     assert said(done.stdout, "node-0-1") == ["of 2 hf://data hf://model"]
+
+
+@pytest.mark.slow
+def test_every_job_of_a_role_runs_in_the_codes_folder_and_the_ttl_is_ignored(project, tmp_path):
+    (tmp_path / "sent").mkdir()
+    (tmp_path / "sent/say.sh").write_text("echo index $JOB_COMPLETION_INDEX")
+    readers = {**part("reader", "", command=["sh", "say.sh"]), "replicas": 2}
+    project.write(runtime(readers, part()), name="runtime.yaml")
+    job = project.write(trainjob(2, command=["sh", "say.sh"], settings={"ttl": "0"}))
+    done = project.run(job, "--with=runtime.yaml", f"--code={tmp_path}/sent")
+    assert said(done.stdout, "reader-1-0") == ["index 0"]
+    assert said(done.stdout, "node-0-1") == ["index 1"]

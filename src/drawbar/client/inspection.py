@@ -10,7 +10,6 @@ from drawbar.client.connection import Connection, NotAllowed
 from drawbar.client.jobs import resource_of
 from drawbar.client.logs.kept import kept_logs
 from drawbar.client.pods import Gathered, pods_of, read_events, read_output
-from drawbar.client.submit.code import config_map_of
 from drawbar.common.text import listed
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.collector import new_finding, sentence
@@ -18,6 +17,7 @@ from drawbar.findings.remedies import Context
 from drawbar.kube.errors import Forbidden, KubeError
 from drawbar.kube.events import latest_event
 from drawbar.kube.wire import read_metadata
+from drawbar.model.code import config_map_of
 from drawbar.model.job import Job
 from drawbar.model.labels import GATE_CONTAINER
 from drawbar.model.pod import Pod

@@ -12,6 +12,7 @@ from drawbar.model.env_sources import with_keys_from
 from drawbar.model.job import Job, Role
 from drawbar.model.kind import Manifest
 from drawbar.model.runtimes import no_runtime
+from drawbar.model.settings import TTL
 
 MAX_REPLICAS = 128
 
@@ -62,6 +63,7 @@ def adapt(job: Job, options: Options) -> Job:
     )
     local = structs.replace(job.policy, suspend=False, managed_elsewhere=False, ttl_seconds=None)
     job = structs.replace(job, roles=tuple(role for role in roles if role.replicas), policy=local)
+    job = structs.replace(job, annotations={k: v for k, v in job.annotations.items() if k != TTL})
     if not job.size or not job.count(framework.policy(job).lead.role):
         raise Unrunnable("--workers: 0 leaves nothing to run; give 1 or more")
     if job.size > MAX_REPLICAS:

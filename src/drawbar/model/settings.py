@@ -9,8 +9,10 @@ from msgspec import Struct, structs
 
 from drawbar.common.diagnostics import Diagnostic
 from drawbar.common.durations import parse_duration
+from drawbar.model.code import CODE
 
 PREFIX = "drawbar/"
+TTL = f"{PREFIX}ttl"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -25,6 +27,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     finish_grace: float = 60.0
     stop_at_end: bool = False
     keep_logs: bool = True
+    ttl: float | None = None
     lost_node_timeout: float | None = None
     mesh: Literal["auto", "bypass", "keep", "untouched"] = "auto"
     fence: bool | None = None
@@ -33,6 +36,10 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 def _timeout(text: str) -> float | None:
     return None if text == "none" else parse_duration(text) or None
+
+
+def _ttl(text: str) -> float | None:
+    return None if text == "none" else parse_duration(text)
 
 
 def _ports(text: str) -> tuple[int, ...]:
@@ -61,6 +68,7 @@ _READERS: Mapping[str, Callable[[str], Any]] = {
     "finish-grace": parse_duration,
     "stop-at-end": _choice(true=True, false=False),
     "keep-logs": _choice(true=True, false=False),
+    "ttl": _ttl,
     "lost-node-timeout": _timeout,
     "mesh": _choice(auto="auto", bypass="bypass", keep="keep", untouched="untouched"),
     "fence": _choice(auto=None, true=True, false=False),
@@ -88,7 +96,7 @@ def read_settings(
     """An unreadable annotation leaves the default in force."""
     settings, problems = defaults, []
     for key, text in annotations.items():
-        if key.startswith(PREFIX):
+        if key.startswith(PREFIX) and key != CODE:
             try:
                 settings = with_setting(settings, key.removeprefix(PREFIX), text)
             except ValueError as error:

@@ -6,6 +6,7 @@ from drawbar.apis.base import OWN_VERSION_SUFFIX, TRAINER, Api, Ownership, Unedi
 from drawbar.apis.fields import pod_template
 from drawbar.apis.trainjob import crds, reading, schemas, shipped
 from drawbar.apis.trainjob import status as statuses
+from drawbar.common.merge import merged
 from drawbar.frameworks.trainjob.framework import TrainJob
 from drawbar.model.code import Code
 from drawbar.model.job import Job, RuntimeRef
@@ -58,10 +59,12 @@ class TrainJobApi(Api):
         return {"runtimeRef": reference, **({"trainer": {"image": image}} if image else {})}
 
     def with_code(self, manifest: Manifest, job: Job, code: Code) -> Manifest:
-        raise Uneditable(
-            "a TrainJob has no pod template of its own to bring code in; put the code in "
-            "its image, or submit a script"
-        )
+        """An annotation, since a patch cannot set `workingDir` and Kueue may drop a patch."""
+        changed = merged(manifest, {"metadata": {"annotations": code.annotation}})
+        if job.runtime:
+            for problem in self.with_runtime(self.read(changed), job.runtime).problems:
+                raise Uneditable(str(problem))
+        return changed
 
     def edit_trainers(
         self, manifest: Manifest, job: Job, change: Callable[[Manifest, bool], object]

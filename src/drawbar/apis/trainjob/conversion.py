@@ -9,11 +9,13 @@ from drawbar.apis.kubeflow_v1.kinds import PYTORCH_JOB
 from drawbar.apis.trainjob import schemas, shipped
 from drawbar.apis.trainjob.api import TrainJobApi
 from drawbar.common.diagnostics import Diagnostic
+from drawbar.common.merge import merged
 from drawbar.frameworks.pytorch import torchrun
 from drawbar.frameworks.trainjob import terms
 from drawbar.model.job import MANAGED_BY_KUEUE, Job, Role
 from drawbar.model.kind import Manifest
 from drawbar.model.runtimes import runtime_json
+from drawbar.model.settings import TTL
 
 _PLAIN = {
     "RANK": "PET_NODE_RANK",
@@ -25,7 +27,6 @@ _MENTION = re.compile(rf"\b({'|'.join(_PLAIN)})\b")
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _APPARMOR = "container.apparmor.security.beta.kubernetes.io"
 _NOT_CARRIED = {
-    "ttlSecondsAfterFinished": "a TrainJob stays until it is deleted",
     "schedulingPolicy": "give the runtime a podGroupPolicy, or the job a Kueue queue",
 }
 
@@ -55,6 +56,8 @@ def to_trainjob(manifest: Manifest, job: Job) -> tuple[list[Manifest], list[Diag
         "activeDeadlineSeconds": policy.deadline_seconds,
         "managedBy": policy.managed_elsewhere and MANAGED_BY_KUEUE,
     }
+    if policy.ttl_seconds is not None:
+        metadata = merged(metadata, {"annotations": {TTL: f"{policy.ttl_seconds}s"}})
     kind = schemas.TRAIN_JOB
     head = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
     converted = {**head, "spec": {key: value for key, value in spec.items() if value}}

@@ -26,7 +26,7 @@ _IGNORED = {  # a job trains the same without these
     f"{JOB_SET}.suspend": "the TrainJob's spec.suspend decides",
     f"{JOB_SET}.managedBy": "the TrainJob's spec.managedBy decides",
     f"{ROOT}.mlPolicy.torch.elasticPolicy": "as in Kubeflow Trainer, the job has numNodes nodes",
-    "ttlSecondsAfterFinished": "pods stay until the TrainJob is deleted",
+    "ttlSecondsAfterFinished": "to delete the TrainJob after its end, annotate it with drawbar/ttl",
     "groupName": "roles are not grouped",
     "podReplacementPolicy": "a pod is always replaced only once it is gone",
 }

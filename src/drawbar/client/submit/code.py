@@ -9,7 +9,6 @@ from msgspec import Struct
 from drawbar.apis.registry import api_of
 from drawbar.model import labels as keys
 from drawbar.model.code import Code, key_of
-from drawbar.model.code import config_map_of as config_map_of
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest
 

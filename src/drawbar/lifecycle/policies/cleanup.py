@@ -19,8 +19,8 @@ _SELF_EXIT_SECONDS = 10  # servers and peers often end by themselves just after 
 def clean_up(snapshot: Snapshot, plan: PlanBuilder) -> None:
     policy = snapshot.job.policy
     ended = _end_time(snapshot, plan)
-    ttl = None if policy.suspend else policy.ttl_seconds
-    if ttl is not None and not plan.wait_until(ended + ttl):
+    ttl = snapshot.settings.ttl if policy.ttl_seconds is None else policy.ttl_seconds
+    if ttl is not None and not policy.suspend and not plan.wait_until(ended + ttl):
         plan.prepare.append(DeleteJob())
         return
     release_children(snapshot, plan)
