@@ -159,6 +159,12 @@ def test_a_python_that_ignores_its_environment_runs_without_the_hook(pod, flag):
     assert pod.run(script, python=[sys.executable, flag]) == (0, "1\n", "")
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the module has changed")
+def test_a_subinterpreter_gets_no_thread_that_would_keep_it_from_ending(pod):
+    script = "import _xxsubinterpreters as sub; sub.destroy(sub.create(isolated=False))"
+    assert pod.run(script) == (0, "", "")
+
+
 def test_a_short_process_does_not_connect(pod):
     script = "time.monotonic = lambda: 0  # however slow the machine\nprint('done')"
     process = pod.start(script)

@@ -16,6 +16,9 @@ import pytest
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.failures import exit_reason
 from drawbar.lifecycle.objects import monitor_command
+from tests.monitor.test_star import PAIR, ends_well, member_of, stacks
+from tests.monitor.test_star import WAITS as WAITS_IN_A_FUNCTION
+from tests.support.cluster.machine import debian_tool
 from tests.support.monitor import agent_of, children, link
 from tests.support.tools import conda_env
 from tests.support.waiting import eventually
@@ -41,6 +44,10 @@ def image(folder, *names, **others):
     return {"PATH": str(folder / "bin")}
 
 
+def shell_path(name):
+    return debian_tool("busybox", name) if name == "busybox" else shutil.which(name)
+
+
 def started(pods, command, **options):
     process = pods.start(command, **options)
     assert process.stdout.readline() == "ready\n"
@@ -61,10 +68,10 @@ def test_arguments_streams_folder_and_exit_code_are_kept(pods):
         assert pods.run(container, **options) == plain
 
 
-@pytest.mark.parametrize("shell", ["dash", "bash"])
+@pytest.mark.parametrize("shell", ["dash", "bash", "busybox"])
 @pytest.mark.parametrize("own", [{}, {"PWD": "/gone", "SHLVL": "7", "_": "x", "LANG": "C"}])
 def test_only_the_hooks_variables_are_added(pods, tmp_path, shell, own):
-    env = image(tmp_path, "cat", sh=shutil.which(shell), python3=sys.executable)
+    env = image(tmp_path, "cat", sh=shell_path(shell), python3=sys.executable)
     env |= {**ODD_VARIABLES, **own, "PYTHONPATH": "/mine::rel", "PYTHONHOME": "/nowhere"}
     seen = variables_of(pods, env=env)
     assert seen.pop("DRAWBAR_MONITOR_SOCKET")
@@ -262,7 +269,7 @@ def test_a_script_that_extends_pythonpath_imports_from_the_same_folders(pods):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("version", ["2.7", "3.6", "3.8", "3.14"])
+@pytest.mark.parametrize("version", ["2.7", "3.6", "3.7", "3.8", "3.14"])
 def test_other_pythons(pods, version):
     python = conda_env(f"python{version}", [f"python={version}"]) / "bin/python"
     env = {"PATH": f"{python.parent}:/usr/bin:/bin"}
@@ -272,6 +279,19 @@ def test_other_pythons(pods, version):
     runs_monitor = Path(f"/proc/{process.pid}/exe").resolve() == python.resolve()
     assert runs_monitor == (version in ("3.8", "3.14"))
     assert ("ZeroDivisionError" in pods.message.read_text()) == runs_monitor
+
+
+@pytest.mark.long
+def test_the_oldest_and_the_newest_python_work_together(pods):
+    folders = [conda_env(f"python{v}", [f"python={v}"]) / "bin" for v in ("3.8", "3.14")]
+    for order in (folders, folders[::-1]):
+        lead = link(replicas=PAIR)
+        processes = [
+            pods.start(WAITS_IN_A_FUNCTION, to=to, env={"PATH": f"{folder}:/bin"})
+            for to, folder in zip((lead, member_of(lead)), order, strict=True)
+        ]
+        eventually(lambda lead=lead: stacks(lead) == {"master-0": "wait", "worker-0": "wait"})
+        assert ends_well(*processes)
 
 
 def as_katib_rewrites(container):

@@ -143,9 +143,20 @@ class Hook:
             pass
 
 
+def _is_main_interpreter() -> bool:
+    """A subinterpreter cannot end while it has a second thread. Only the main one has signals."""
+    try:
+        _signal.set_wakeup_fd(_signal.set_wakeup_fd(-1))
+    except ValueError:
+        return False
+    return True
+
+
 def start(read: Callable[[str], bytes]) -> None:
     address = os.environ.get(ADDRESS)
     if not address or "t" in sys.abiflags:  # without a GIL, reading another thread is not safe
+        return
+    if not _is_main_interpreter():
         return
     hook = Hook(address, read)
     atexit.register(hook.at_exit)  # the first to be registered runs last
