@@ -208,6 +208,15 @@ def test_the_user_can_read_the_key_and_ssh_accepts_it(pod, container, folder, mo
     assert {item["path"]: item["mode"] for item in secret["items"]}["id_rsa"] == mode
 
 
+@pytest.mark.parametrize(("user", "count"), [(0, 1), (7, 0)])
+def test_check_warns_that_an_fs_group_spoils_roots_key(user, count):
+    launcher = part("launcher", pod={"securityContext": {"fsGroup": 7, "runAsUser": user}})
+    job = read_job(trainjob(), [mpi_runtime(launcher=launcher)])
+    paths = [each.path for each in lint_job(job) if "remove fsGroup" in each.message]
+    pod = "replicatedJobs[1].template.spec.template.spec"
+    assert [path.endswith(f"{pod}.securityContext.fsGroup") for path in paths] == [True] * count
+
+
 @pytest.mark.parametrize(("own", "queue"), [(None, "usual"), ("own", "own")])
 def test_volcanos_group_has_the_annotated_queue_and_the_pods_priority(own, queue):
     key = "scheduling.volcano.sh/queue-name"

@@ -191,6 +191,7 @@ def test_an_invalid_job_fails_and_says_why(job, problem):
     ("job", "warning"),
     [
         (over_ssh(Worker=role(securityContext={"runAsUser": 1000})), "set spec.sshAuthMountPath"),
+        (over_ssh(Launcher=role(pod={"securityContext": {"fsGroup": 7}})), "remove fsGroup"),
         (over_ssh(Worker=role(command=["/usr/sbin/sshd", "-e"])), "without -D"),
         (over_ssh(spec={"launcherCreationPolicy": "AtStartUp"}), "acts as WaitForWorkersReady"),
         (over_ssh(spec={"mainContainer": "mpi"}), "has no effect in v2beta1"),

@@ -8,7 +8,7 @@ from drawbar.common.spelling import shown, suggest
 from drawbar.common.text import counted
 from drawbar.frameworks.lint import word_path
 from drawbar.frameworks.mpi.launcher import fewest_workers, launcher_computes, named_account, slots
-from drawbar.frameworks.mpi.ssh import ROOT_FOLDER
+from drawbar.frameworks.mpi.ssh import ROOT_FOLDER, unusable_key
 from drawbar.model.job import Job, Role
 
 _MPI_PROCESSES = re.compile(r"\bmpi(?:run|exec)\b(?:(?!python).)*?\s(--?np?)[ =]([0-9]{1,9})\b")
@@ -51,6 +51,7 @@ def lint_over_ssh(job: Job) -> Iterator[Diagnostic]:
                 f"runs as user {context['runAsUser']}, and the SSH keys are in {ROOT_FOLDER}; "
                 "set spec.sshAuthMountPath to that user's .ssh folder",
             )
+    yield from unusable_key(job.role("Launcher"), job.options["sshAuthMountPath"])
     if _SSHD_DETACHES.fullmatch(job.role("Worker").command_line):
         message = "starts sshd without -D, so the Worker ends at once; add -De"
         yield Diagnostic(job.role("Worker").trainer_path, message)

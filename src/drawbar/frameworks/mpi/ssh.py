@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from drawbar.common.diagnostics import Diagnostic
 from drawbar.frameworks.base import Variable
 from drawbar.frameworks.mpi.files import FOLDER, HOSTFILE
 from drawbar.model.job import Role
@@ -41,13 +42,30 @@ def key_volume(name: str, secret_name: str, role: Role, folder: str) -> Manifest
     return {"name": name, "secret": {"secretName": secret_name, "items": items}}
 
 
+def unusable_key(role: Role, folder: str) -> Iterator[Diagnostic]:
+    """What `check` warns of in the role that logs in to the others."""
+    if _has_fs_group(role) and _is_root(role, folder):
+        yield Diagnostic(
+            f"{role.path}.template.spec.securityContext.fsGroup",
+            "lets that group read the job's private key, and ssh run as root then refuses the "
+            "key; remove fsGroup, or run as another user",
+        )
+
+
 def _key_mode(role: Role, folder: str) -> int:
     """The private key's mode. root owns it, and ssh checks the mode only for its owner."""
-    pod = role.pod_spec.get("securityContext", {})
-    if "fsGroup" in pod:
-        return 0o640
-    context = pod | role.trainer.get("securityContext", {})
+    if _has_fs_group(role):
+        return 0o640  # the kubelet would add the group's bit in any case
+    return 0o600 if _is_root(role, folder) else 0o644
+
+
+def _has_fs_group(role: Role) -> bool:
+    return "fsGroup" in role.pod_spec.get("securityContext", {})
+
+
+def _is_root(role: Role, folder: str) -> bool:
+    context = role.pod_spec.get("securityContext", {}) | role.trainer.get("securityContext", {})
+    if "runAsUser" in context:
+        return bool(context["runAsUser"] == 0)
     # Where the image chooses the user, the folder tells whose home it is.
-    seems_root = not context.get("runAsNonRoot") and f"{folder}/".startswith("/root/")
-    is_root = context["runAsUser"] == 0 if "runAsUser" in context else seems_root
-    return 0o600 if is_root else 0o644
+    return not context.get("runAsNonRoot") and f"{folder}/".startswith("/root/")

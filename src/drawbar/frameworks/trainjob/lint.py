@@ -9,6 +9,7 @@ from drawbar.common.diagnostics import Diagnostic
 from drawbar.common.spelling import shown
 from drawbar.common.text import counted, listed
 from drawbar.frameworks.lint import own_variables
+from drawbar.frameworks.mpi.ssh import ROOT_FOLDER, unusable_key
 from drawbar.frameworks.pytorch import torchrun
 from drawbar.frameworks.pytorch.lint import launcher_mistakes
 from drawbar.frameworks.trainjob import terms
@@ -46,6 +47,8 @@ def lint(job: Job) -> Iterator[Diagnostic]:
                 "torchrun, unless it uses Lightning, for which Drawbar adds NODE_RANK, MASTER_ADDR "
                 "and MASTER_PORT where Trainer does not",
             )
+    if setup.policy == "mpi" and job.count(terms.NODE):
+        yield from unusable_key(role, setup.settings.get("sshAuthMountPath", ROOT_FOLDER))
     limits = role.trainer.get("resources", {}).get("limits", {})
     if limits and not any(map(_SDK_DEVICE.fullmatch, limits)):
         message = "has no cpu or accelerator, so Kubeflow's Python SDK cannot read the job; add cpu"
