@@ -40,7 +40,7 @@ def test_a_pod_is_still_judged_after_its_container_is_renamed_in_the_template(co
         spec["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["containers"][0]["name"] = "new"
 
     world = World(pytorch(0, "Never")).run().edit(rename).wait(20)
-    assert (world.status.ready, world.reasons) == ("1/1", [])
+    assert (world.status.ready, world.reasons) == ("1/1", ["EditNotApplied"])
     assert world.exit("master-0", code).settle().state == state
 
 

@@ -98,6 +98,10 @@ class Collector:
     def has(self, reason: Reason) -> bool:
         return reason in self._entries or reason in self._kept
 
+    def has_new(self, reason: Reason) -> bool:
+        """Whether this pass has added it, and not only kept it."""
+        return reason in self._entries
+
     @property
     def is_blocked(self) -> bool:
         return any(reason.value.blocks for reason in (*self._entries, *self._kept))

@@ -8,7 +8,7 @@ from drawbar.common.text import head
 from drawbar.findings.catalogue import FROM_MONITOR, Reason
 from drawbar.findings.collector import sentence
 from drawbar.findings.logs import Cause, error_line, fatal_cause, read_cause
-from drawbar.model.status import Failure
+from drawbar.model.status import Failure, Symptom
 
 KILLED = 137  # the exit code for SIGKILL
 _CANNOT_EXECUTE = 126
@@ -20,6 +20,8 @@ _HAPPENED = {
     Reason.PodDeleted: "was deleted",
     Reason.PodRejected: "was rejected by its node",
     Reason.OOMKilled: "ran out of memory and was killed",
+    Reason.SidecarOOMKilled: "ran out of memory and was killed",
+    Reason.ProbeFailed: "was killed by the kubelet",
     Reason.StorageLimitExceeded: "was evicted for its use of local disk",
     Reason.DeadlineExceeded: "ran past its own activeDeadlineSeconds",
 }
@@ -31,7 +33,7 @@ _EMPTY_MESSAGES = ("Eviction API: evicting",)
 
 def explaining_cause(failure: Failure) -> Cause | None:
     """The error in a failure's output, unless something outside the program ended it."""
-    if not failure.exit_code or reason_of(failure) in _HAPPENED:
+    if not (failure.exit_code or failure.symptom) or reason_of(failure) in _HAPPENED:
         return None
     return fatal_cause(failure.exit_code, failure.output)
 
@@ -65,7 +67,9 @@ def reason_of(failure: Failure) -> Reason:
 
 
 def culprit_of(failure: Failure) -> str:
-    """The pod, or its init container if that is what failed."""
+    """The pod, or its init container or sidecar if that is what failed."""
+    if failure.sidecar:
+        return f"Sidecar {failure.container} of {failure.pod}"
     is_init = failure.init_container or reason_of(failure) is Reason.InitContainerFailed
     if is_init and not failure.disruption:
         return f"Init container {failure.container} of {failure.pod}"
@@ -73,7 +77,27 @@ def culprit_of(failure: Failure) -> str:
 
 
 def describe(failure: Failure) -> str:
-    """One or two sentences: who, what happened, and the most useful line of output."""
+    """Who failed, what happened, the most useful line of output, and what followed from it."""
+    told, seen = _what_happened(failure), failure.symptom
+    if not seen or (seen.pod, seen.container) == (failure.pod, failure.container):
+        return told
+    return f"{told} {_consequence(seen, is_own=seen.pod == failure.pod)}"
+
+
+def describe_hidden(pod: str, cause: Cause) -> str:
+    """An error that the exit code does not show."""
+    told = sentence(f"{pod} exited with code 0, but its output ends in an error: {cause.error}")
+    return f"{told} {_origin(cause)}".strip()
+
+
+def _consequence(seen: Symptom, *, is_own: bool) -> str:
+    exited = f"exited with code {seen.exit_code}"
+    if not is_own:
+        return f"{seen.pod} then lost a peer and {exited}."
+    return sentence(f"Container {seen.container} then {exited}{seen.error and f': {seen.error}'}")
+
+
+def _what_happened(failure: Failure) -> str:
     if not failure.pod or reason_of(failure) in FROM_MONITOR:
         return sentence(failure.message)
     reason, who = reason_of(failure), culprit_of(failure)
@@ -84,6 +108,8 @@ def describe(failure: Failure) -> str:
         return f"{who} {_HAPPENED[reason]}{where}. {said}".strip()
     if never_ran := _RUNTIME_ERROR.fullmatch(failure.output.strip()):
         return sentence(f"{who} could not start: {never_ran[1]}")
+    if failure.exit_code is None and (raised := explaining_cause(failure)):
+        return f"{sentence(f'{who} had the first error: {raised.error}')} {_origin(raised)}".strip()
     if failure.exit_code is None:
         return f"{who} failed. {sentence(failure.message)}".strip()
     signal = f" ({_SIGNALS[failure.exit_code]})" if failure.exit_code in _SIGNALS else ""

@@ -38,6 +38,8 @@ _PREEMPTION_DETAILS = re.compile(
 )
 # Said of a node that other pods' leaving would not help. Newer schedulers say it of too small ones.
 _NO_NODE_FITS = re.compile(r"preemption: 0/(\d+) nodes are available: \1 Preemption is not helpful")
+# What keeps a pod off a node only for now: a cordon, a node's condition, or a pod yet to come.
+_MAY_PASS = re.compile(r"were unschedulable|taint \{node\.(\w+\.)?kubernetes\.io/|pod affinity")
 _POD_AND_CONTAINER = re.compile(r' \(pod: "[^"]*", container: [^)]*\)')
 _MISSING_CONFIG = re.compile(
     r'(secret|configmap) "[^"]*" not found|couldn\'t find key.*|\w+ references non-existent .*',
@@ -58,7 +60,7 @@ class Wait(Struct, frozen=True):
 SETTING_UP = Wait(Reason.Starting, "The pods are being set up", True)
 
 
-def diagnose(pod: Pod, role: Role) -> Wait | None:
+def diagnose(pod: Pod, role: Role, *, has_old_template: bool) -> Wait | None:
     """Say why a pod has not started, or return None if it waits only for the start gate."""
     if not pod.spec.node_name:
         return _unscheduled(pod, role.pod_spec)
@@ -66,7 +68,9 @@ def diagnose(pod: Pod, role: Role) -> Wait | None:
     for container in containers:
         waiting = container.state.waiting
         if waiting and waiting.reason not in _NORMAL_WAITS:
-            return _container_error(waiting, _image(role, container.name))
+            return _container_error(
+                waiting, "" if has_old_template else _image(role, container.name)
+            )
     for step in pod.init_steps:
         if step.state.running and step.name == GATE_CONTAINER and pod.is_gated:
             return None
@@ -110,7 +114,7 @@ def _unscheduled(pod: Pod, template: Manifest) -> Wait:
         return Wait(Reason.Unschedulable, f"No scheduler has looked at the pod{hint}", True)
     text = sentence(_PREEMPTION_DETAILS.sub("", condition.message) or condition.reason)
     if not _VOLUME.search(text):
-        is_hopeless = bool(_NO_NODE_FITS.search(condition.message))
+        is_hopeless = bool(_NO_NODE_FITS.search(condition.message)) and not _MAY_PASS.search(text)
         return Wait(Reason.Unschedulable, f"The scheduler says: {text}", fits_no_node=is_hopeless)
     sources = (volume.get("persistentVolumeClaim") for volume in template.get("volumes") or ())
     claims = [str(source.get("claimName")) for source in sources if source]

@@ -8,6 +8,7 @@ from drawbar.model.kept_logs import Tail
 from drawbar.model.kind import Manifest
 from drawbar.model.logs import LogSource
 from drawbar.model.monitor_link import Listening
+from drawbar.model.probes import EventsKey
 from drawbar.model.status import Status
 
 
@@ -71,6 +72,7 @@ class Reads(Struct, frozen=True):
     missing_pods: tuple[str, ...] = ()  # taken as deleted; any that exists belongs in `Observed`
     config_maps: dict[str, bool] = {}  # lacking in `Job.source_keys`, with whether each is optional
     logs: tuple[LogSource, ...] = ()  # lacking in `Observed.logs`; the plan holds without them
+    events: tuple[EventsKey, ...] = ()  # lacking in `Observed.probe_kills`; likewise
 
 
 class KeepLog(Struct, frozen=True):

@@ -22,6 +22,7 @@ from drawbar.model.job import Replica
 from drawbar.model.logs import LogKey, LogSource
 from drawbar.model.monitor_link import Listening
 from drawbar.model.pod import Pod
+from drawbar.model.probes import EventsKey
 from drawbar.model.status import Failure, moment, seconds_of
 
 _RESIZE_SECONDS = 60  # the pods that a resize adds are made within this
@@ -57,6 +58,7 @@ class _MemoryFields(TypedDict, total=False):
     unmonitored: tuple[str, ...]
     quota_wait: stored.QuotaWait | None
     runtime: str
+    final_spec: str
     role_retries: dict[str, int]
 
 
@@ -110,6 +112,7 @@ class PlanBuilder(PlanView):
         self.ask_output = False
         self.needs_pod_list = False
         self.wanted_logs: dict[LogKey, LogSource] = {}
+        self.wanted_events: set[EventsKey] = set()
 
     def steps(self) -> tuple[Step, ...]:
         steps = (

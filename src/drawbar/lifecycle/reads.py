@@ -34,4 +34,5 @@ def needed_reads(snapshot: Snapshot, plan: PlanBuilder) -> Reads:
         and _VALID_NAME.fullmatch(source["name"])
     }
     ask_about(snapshot, plan, (f for f in plan.status.failures if f not in job.status.failures))
-    return Reads(plan.needs_pod_list, missing_pods, config_maps, tuple(plan.wanted_logs.values()))
+    logs, events = tuple(plan.wanted_logs.values()), tuple(sorted(plan.wanted_events))
+    return Reads(plan.needs_pod_list, missing_pods, config_maps, logs, events)

@@ -24,6 +24,7 @@ from drawbar.lifecycle.policies import (
     success,
     timeouts,
 )
+from drawbar.lifecycle.policies.blame import revise_blame
 from drawbar.lifecycle.policies.cleanup import clean_up
 from drawbar.lifecycle.policies.kept_logs import logs_to_keep
 from drawbar.lifecycle.policies.stuck_pods import handle_stuck_pods
@@ -80,6 +81,7 @@ def plan(job: Job, observed: Observed, now: float, site: Site) -> Plan:
 def _reconcile(snapshot: Snapshot) -> Plan:
     plan = PlanBuilder(snapshot)
     _update_state(snapshot, plan)
+    revise_blame(snapshot, plan)
     findings.explain_refusals(snapshot, plan)
     handle_stuck_pods(snapshot, plan)
     for step in _STEPS[phase_of(snapshot.job, plan.status, plan.memory)]:

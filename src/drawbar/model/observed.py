@@ -10,6 +10,7 @@ from drawbar.model.logs import LogKey
 from drawbar.model.monitor_link import Heard
 from drawbar.model.pod import Metadata, Pod
 from drawbar.model.pod_history import PodHistory
+from drawbar.model.probes import EventsKey, ProbeKill
 from drawbar.model.quotas import Claims, PodDefaults, Quota
 
 NAME_TAKEN = "AlreadyExists"
@@ -77,6 +78,7 @@ class Observed(Struct, frozen=True, kw_only=True):
     output: Output | None = None  # as asked for by `Plan.ask_output`
     logs: Mapping[LogKey, str] = {}  # excerpts, as asked for by `Reads.logs`; empty if unreadable
     monitor: Heard | None = None  # as asked for by `Plan.listening`
+    probe_kills: Mapping[EventsKey, Sequence[ProbeKill]] = {}  # as asked for by `Reads.events`
     runtime_fault: str = ""  # why the job's runtime is missing, as the end of a sentence about it
 
     def child(self, kind: str, name: str) -> Child | None:

@@ -87,6 +87,12 @@ class Failure(_Stored, frozen=True):
         code, container = seen.exit_code, seen.container
         return Failure(self.time, seen.reason, self.attempt, seen.pod, "", container, code)
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What stays the same when the record is revised to name another cause."""
+        seen = self.counted
+        return self.time, self.attempt, seen.pod, seen.reason, seen.exit_code
+
 
 class PastAttempt(_Stored, frozen=True):
     attempt: int

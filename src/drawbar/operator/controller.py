@@ -41,6 +41,7 @@ from drawbar.operator.observe.log_poller import LogPoller
 from drawbar.operator.observe.log_tails import Excerpts, TailReader
 from drawbar.operator.observe.monitor_listener import MonitorListener, Tunnels
 from drawbar.operator.observe.pollers import EventPoller, PodReader
+from drawbar.operator.observe.probe_events import ProbeEvents
 from drawbar.operator.observe.reads import Fetcher
 from drawbar.operator.observe.watches import Watches
 from drawbar.operator.options import Options
@@ -66,6 +67,7 @@ class _JobState(Struct, kw_only=True):
     executor: Executor
     event_batcher: PodEventBatcher
     event_poller: EventPoller
+    probe_events: ProbeEvents
     log_poller: LogPoller
     listener: MonitorListener
     fetcher: Fetcher
@@ -79,6 +81,7 @@ class _JobState(Struct, kw_only=True):
     def close(self) -> None:
         self.executor.cancel()
         self.event_poller.cancel()
+        self.probe_events.cancel()
         self.log_poller.cancel()
         self.log_keeper.cancel()
         self.listener.cancel()
@@ -199,6 +202,7 @@ class Controller:
             ),
             event_batcher=batcher,
             event_poller=EventPoller(self._reader, self._wake),
+            probe_events=ProbeEvents(self._reader, self._wake),
             log_poller=LogPoller(self._reader, self._wake, self._site.defaults),
             listener=MonitorListener(self._tunnels, self._wake),
             fetcher=Fetcher(self._client, self._watches.pods, self._writer.recover_pod),
@@ -279,6 +283,9 @@ class Controller:
         if await state.excerpts.fetch(job, planned.read_first.logs):
             self.queue.add(key)
             return
+        if await state.probe_events.fetch(job, planned.read_first.events):
+            self.queue.add(key)
+            return
         if (delay := await state.fetcher.fetch(job, planned.read_first)) is not None:
             self.queue.add_after(key, delay)
             return
@@ -316,6 +323,7 @@ class Controller:
             pods_checked=state.fetcher.pods_checked,
             refusals=state.executor.refusals(job),
             pod_events=state.event_poller.events,
+            probe_kills=state.probe_events.kills,
             output=state.log_poller.output,
             monitor=state.listener.heard,
             logs=state.excerpts.of(watched),

@@ -87,7 +87,7 @@ def _condition(job: Job, status: Status) -> Manifest | None:
 def _failure_reason(job: Job, status: Status) -> str:
     if not status.failures:
         return "FailedJobs"
-    failure = status.failures[-1]
+    failure = status.failures[-1].counted
     if failure.reason == "InvalidJob" and failure.message.startswith(ROOT):
         return "TrainingRuntimeNotSupported"
     is_late = failure.reason == "DeadlineExceeded" and not failure.pod

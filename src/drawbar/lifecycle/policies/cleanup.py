@@ -83,7 +83,7 @@ def _must_stop(snapshot: Snapshot, plan: PlanView, replica: Replica, ended: floa
     if failed and state.started_time is None:
         return True
     # The kubelet knows nothing of `backoffLimit`, and would restart the container for ever.
-    is_cause = failed and any(failure.pod == pod.name for failure in plan.status.failures[-1:])
+    is_cause = failed and any(each.counted.pod == pod.name for each in plan.status.failures[-1:])
     crashed = state.is_down or is_cause or replica in plan.record.lost
     return pod.spec.restart_policy != "Never" and crashed
 

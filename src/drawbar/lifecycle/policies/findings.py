@@ -15,7 +15,7 @@ from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.objects import gate
 from drawbar.lifecycle.objects.children import lacks_service
 from drawbar.lifecycle.objects.pods import overridden
-from drawbar.lifecycle.policies import retry_budget, start_order
+from drawbar.lifecycle.policies import edits, pod_findings, retry_budget, start_order
 from drawbar.lifecycle.policies.restarts import ROUNDS_APART_SECONDS, recent_rounds
 from drawbar.lifecycle.policies.timeouts import held_up_by
 from drawbar.lifecycle.snapshot import Snapshot
@@ -38,6 +38,8 @@ def explain_ending(snapshot: Snapshot, plan: PlanBuilder) -> None:
     if plan.status.holds(FAILED) and plan.status.failures:
         explain_failure(snapshot, plan)
         plan.findings.keep(Reason.ProxyInjected)
+    pod_findings.explain_ended(snapshot, plan)
+    edits.explain_late_edit(snapshot, plan)
 
 
 def explain_failure(snapshot: Snapshot, plan: PlanBuilder) -> None:
@@ -85,7 +87,10 @@ def explain_progress(snapshot: Snapshot, plan: PlanBuilder) -> None:
     _explain_proxies(snapshot, plan)
     if plan.status.failures and not plan.is_success_decided:
         _explain_restarts(snapshot, plan)
-    early = _explain_pods(snapshot, plan)
+    dead_sidecars = pod_findings.explain_active(snapshot, plan)
+    outdated = edits.outdated_replicas(snapshot, plan)
+    edits.explain_old_pods(snapshot, plan, outdated)
+    early = _explain_pods(snapshot, plan, dead_sidecars, set(outdated))
     if lost := sorted(plan.record.lost) if not plan.is_success_decided else []:
         message = f"{counted(len(lost), 'replica')} failed and will not be replaced"
         plan.findings.add(Reason.ReplicasLost, message, (snapshot.names.get(r, "") for r in lost))
@@ -144,7 +149,7 @@ def _explain_restarts(snapshot: Snapshot, plan: PlanBuilder) -> None:
     if is_recent and (is_looping or is_down or not is_running or plan.memory.retry_time):
         explain_failure(snapshot, plan)
         if is_looping or (is_down and status.retries >= _CRASH_LOOP_ROUNDS):
-            used, limit = retry_budget.used_and_limit(snapshot, plan, latest)
+            used, limit = retry_budget.used_and_limit(snapshot, plan, latest.counted)
             left = "no backoffLimit is set" if limit is None else f"backoffLimit is {limit}"
             retries = counted(used, "retry", "retries")
             plan.findings.add(Reason.CrashLoop, f"The job has used {retries}, and {left}")
@@ -164,7 +169,9 @@ def _loop_end(snapshot: Snapshot, plan: PlanView, latest: Failure) -> float:
     return since + _STABLE_SECONDS
 
 
-def _explain_pods(snapshot: Snapshot, plan: PlanBuilder) -> dict[str, Wait]:
+def _explain_pods(
+    snapshot: Snapshot, plan: PlanBuilder, dead_sidecars: set[str], outdated: set[Replica]
+) -> dict[str, Wait]:
     """Returns the waits that are not yet worth a finding, by pod."""
     due: dict[str, Wait] = {}
     early: dict[str, Wait] = {}
@@ -179,11 +186,13 @@ def _explain_pods(snapshot: Snapshot, plan: PlanBuilder) -> dict[str, Wait]:
                 plan.findings.add(Reason.CrashLoop, "A container keeps failing", [pod.name])
             continue
         created = min(seconds_of(pod.metadata.creation_timestamp, snapshot.now), snapshot.now)
-        wait = diagnose(pod, snapshot.roles[replica.role])
+        wait = diagnose(pod, snapshot.roles[replica.role], has_old_template=replica in outdated)
         if wait is None:
             at_gate.append(pod.name)
             is_gate_overdue |= not plan.wait_until(created + ALLOWANCE_SECONDS)
             continue
+        if pod.name in dead_sidecars and wait.is_usual:
+            continue  # the finding about its sidecar says more
         if wait.reason is Reason.Starting and not plan.wait_until(created + _EVENTS_AFTER_SECONDS):
             wait = _from_events(snapshot, plan, pod, sampled[replica.role], created) or wait
         is_due = not wait.is_usual or not plan.wait_until(created + ALLOWANCE_SECONDS)

@@ -109,10 +109,11 @@ def _selector(snapshot: Snapshot, role: str) -> str:
 def _exits(snapshot: Snapshot, plan: PlanView) -> list[Event]:
     """Kubeflow's Event, for each new failure and for the replicas that made the job succeed."""
     before, status = snapshot.job.status, plan.status
+    known = {failure.identity for failure in before.failures}
     codes = {
-        failure.pod: failure.exit_code
+        failure.counted.pod: failure.counted.exit_code
         for failure in status.failures
-        if failure.exit_code is not None and failure not in before.failures
+        if failure.counted.exit_code is not None and failure.identity not in known
     }
     if snapshot.roles and status.holds(SUCCEEDED) and not before.is_finished:
         done = (replica for replica in snapshot.policy.deciders if replica in plan.record.succeeded)
