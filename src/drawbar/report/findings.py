@@ -1,19 +1,22 @@
 """The findings that only a command can make: an out-of-date status, a traceback, and silence."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from drawbar.common.durations import format_duration
 from drawbar.common.text import head, listed
+from drawbar.findings.blame import raised_error
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.collector import new_finding
+from drawbar.findings.failures import describe_hidden
 from drawbar.findings.logs import final_exception, unresolved_name
 from drawbar.model.job import Job
 from drawbar.model.pod import Pod
-from drawbar.model.status import RUNNING, Finding, moment, seconds_of
+from drawbar.model.status import RUNNING, SUCCEEDED, Finding, moment, seconds_of
 from drawbar.report.replicas import LastOutput, ReplicaRow
 
 _SILENCE_SECONDS = 600  # of every replica
 _FAILED_LOOKUPS = 3  # PyTorch warns once about a name that has no IPv6 address, and goes on
+_RETRY_SECONDS = 120  # a program that has been quiet for longer no longer tries the name
 _LAG_SECONDS = 120  # far past the start-up allowance, and past most differences between clocks
 
 
@@ -37,12 +40,14 @@ def stale_status(job: Job, pods: Sequence[Pod], now: float) -> tuple[Finding, ..
 
 
 def output_findings(
-    job: Job, rows: Iterable[ReplicaRow], output: Mapping[str, LastOutput], now: float
+    job: Job, rows: Sequence[ReplicaRow], output: Mapping[str, LastOutput], now: float
 ) -> Iterator[Finding]:
     """Find a traceback or a long silence in the output of pods that look healthy."""
     everyone = [row.pod for row in rows if row.state == "Running"]
     running = [pod for pod in everyone if pod in output]
-    yield from _unresolved_names(job, {pod: output[pod].text for pod in running})
+    lively = (pod for pod in running if (output[pod].time or now) > now - _RETRY_SECONDS)
+    yield from _unresolved_names(job, {pod: output[pod].text for pod in lively})
+    yield from _hidden_errors(job, rows, output)
     if not running or not job.status.holds(RUNNING):
         return
     raised = {
@@ -60,6 +65,19 @@ def output_findings(
     if last and now - last >= _SILENCE_SECONDS and running == everyone:
         message = f"No replica has printed anything for {format_duration(now - last)}."
         yield new_finding(Reason.Silent, message, running, moment(last))
+
+
+def _hidden_errors(
+    job: Job, rows: Sequence[ReplicaRow], output: Mapping[str, LastOutput]
+) -> Iterator[Finding]:
+    """Find a traceback behind exit 0. The operator looks only where the command could hide one."""
+    reason = Reason.TracebackBeforeSuccess
+    if not job.status.holds(SUCCEEDED) or any(f.reason == reason.name for f in job.status.findings):
+        return
+    done = (row.pod for row in rows if row.state == "Succeeded" and row.pod in output)
+    raised = {pod: cause for pod in done if (cause := raised_error(output[pod].text))}
+    if pods := sorted(raised, key=lambda pod: raised[pod].is_secondary):
+        yield new_finding(reason, describe_hidden(pods[0], raised[pods[0]]), pods)
 
 
 def _unresolved_names(job: Job, logs: Mapping[str, str]) -> Iterator[Finding]:
@@ -82,7 +100,7 @@ def _unresolved_names(job: Job, logs: Mapping[str, str]) -> Iterator[Finding]:
         message = (
             f"{listed(pods)} cannot resolve {head(name, 260)}, which is not one of the job's names."
         )
-        yield new_finding(Reason.NameNotResolved, message, pods)
+        yield new_finding(Reason.WaitingForName, message, pods)
 
 
 def last_change(pod: Pod, default: float) -> float:

@@ -18,10 +18,12 @@ from drawbar.model.job import Job
 from drawbar.model.observed import PodEvent
 from drawbar.model.pod import Pod
 from drawbar.model.status import CREATED, FAILED, SUCCEEDED, SUSPENDED, Failure, Finding
+from drawbar.report.blame import with_true_cause
 from drawbar.report.findings import output_findings, stale_status
 from drawbar.report.kept_logs import KeptLogRow
 from drawbar.report.monitor import stuck_since
 from drawbar.report.replicas import LastOutput, ReplicaRow, logged_container, replica_row
+from drawbar.report.waits import waiting_for_lead
 
 _LAST_LINES = 15
 
@@ -65,13 +67,16 @@ def build_report(
     `refused` is the operator's Event that it cannot write the status. `context` says who reads the
     remedies.
     """
-    status, output, events = job.status, output or {}, events or {}
+    output, events = output or {}, events or {}
     order = {role.name.lower(): number for number, role in enumerate(job.roles)}
     pods = sorted(pods, key=lambda p: (order.get(p.metadata.labels.role, 0), len(p.name), p.name))
+    job = with_true_cause(job, pods, output)
+    status = job.status
     rows = tuple(replica_row(job, pod, output.get(pod.name), events.get(pod.name)) for pod in pods)
     stale = (refused,) if refused else stale_status(job, pods, now)
     context = structs.replace(context or Context(), paths=job.kind.paths, failures=status.failures)
     found = (*stale, *output_findings(job, rows, output, now), *status.findings)
+    found += tuple(waiting_for_lead(job, pods, now))
     findings = tuple(_for_reader(finding, job, pods, context) for finding in found)
     first = _cause_finding(status.state, status.failures, findings)
     cause, remedy, culprit, words = "", "", "", ""
@@ -114,6 +119,8 @@ def build_report(
 
 def headline(failure: Failure) -> str:
     """Sum up a failure, as in `mnist-worker-1 exited with code 137 (OOMKilled)`."""
+    if failure.exit_code is None and failure.symptom and reason_of(failure) is Reason.ReplicaFailed:
+        return f"{failure.pod} had the first error"
     if failure.exit_code is None:
         return f"{failure.reason} ({failure.pod})" if failure.pod else failure.reason
     reason = "" if reason_of(failure) is Reason.ReplicaFailed else f" ({failure.reason})"
@@ -163,7 +170,7 @@ def _verdict(job: Job, findings: tuple[Finding, ...], now: float) -> str:
         spent = [format_duration(seconds), *spent] if seconds > 0 else spent
     after = f" after {listed(spent)}" if spent else ""
     if status.holds(SUCCEEDED):
-        return f"Succeeded{after}"
+        return f"Succeeded{after}{blocking and f', with the finding {blocking}'}"
     if failed := status.condition(FAILED) if status.holds(FAILED) else None:
         fatal = _fatal_failure(job)
         return f"Failed{after}: {headline(fatal) if fatal else failed.reason}"
