@@ -1,0 +1,83 @@
+"""Real PyTorch under `drawbar run`: a hang is named, and a healthy job is left alone."""
+
+import re
+import shutil
+
+import pytest
+
+from drawbar.findings.catalogue import FROM_MONITOR
+from tests.local.project import job, role
+from tests.monitor import programs
+from tests.support import hangs
+from tests.support.environments import environment
+
+pytestmark = pytest.mark.frameworks
+
+
+def start(project, name, command, timeout="1s", workers=1, framework="torch"):
+    shutil.copy(hangs.__file__, project.root)
+    workers = role(command, workers) if workers else None
+    manifest = job(command, workers, {"drawbar/hang-timeout": timeout})
+    manifest["metadata"]["name"] = name
+    path = project.write(manifest, name=f"{name}.yaml")
+    return project.start(path, "--python", environment(framework))
+
+
+def program(project, name, text):
+    (project.root / f"{name}.py").write_text(text)
+    return ["python", f"{name}.py"]
+
+
+def check(project, process, reason, pattern):
+    done = project.finish(process, status=1)
+    output = " ".join((done.stdout + done.stderr).split())
+    assert re.search(f"{reason}: .*{pattern.removesuffix('$')}", output), output
+
+
+def findings(done):
+    names = "|".join(reason.name for reason in FROM_MONITOR)
+    return re.findall(f"(?:{names}): .*", done.stdout + done.stderr)
+
+
+def test_a_hang_is_named_and_its_time_out_ends_the_run(project):
+    check(project, start(project, "gil", ["python", "hangs.py", "gil"]), *hangs.expected("gil"))
+
+
+@pytest.mark.long
+def test_a_chain_of_waits_under_torchrun_behind_a_script(project):
+    script = "torchrun --nproc-per-node 3 hangs.py chain; exit $?"
+    check(project, start(project, "chain", script, workers=0), *hangs.expected("chain"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("text", "call"),
+    [
+        (programs.TRAINER, "all_gather .* in on_step_end"),
+        (programs.LIGHTNING, "barrier .* in training_step"),
+    ],
+    ids=["trainer", "lightning"],
+)
+def test_a_call_that_only_rank_0_makes(project, text, call):
+    process = start(project, "fit", program(project, "fit", text), framework="huggingface")
+    check(project, process, "CollectiveMismatch", rf"backward .*, but rank 0 \(.*\) is in {call}")
+
+
+@pytest.mark.long
+def test_a_slow_import_a_download_and_a_long_end_raise_no_finding(project):
+    program(project, "models", "import os, time\ntime.sleep(35 * int(os.environ['RANK']))")
+    process = start(project, "slow", program(project, "slow", programs.SLOW_START))
+    assert findings(project.finish(process)) == []
+
+
+@pytest.mark.long
+def test_ten_healthy_minutes_with_checkpoints_and_evaluations(project):
+    command = ["python", "hangs.py", "healthy", "600"]
+    process = start(project, "healthy", command, timeout="2m", workers=2)
+    process.wait(900)
+    done = project.finish(process)
+    found, pauses = findings(done), re.findall(r"\| (checkpoint|evaluation)", done.stdout)
+    print(*found, f"{len(found)} findings in {len(pauses)} pauses", sep="\n")
+    # Only the first pause at each of the two places may be reported.
+    assert len(pauses) >= 8
+    assert 1 <= len(found) <= 2, found
