@@ -158,6 +158,38 @@ def test_mismatches(job, odd, words):
     assert verdict(job) == ("CollectiveMismatch", words, ["2"])
 
 
+def test_of_two_ranks_the_one_that_left_the_training_step_is_blamed():
+    job = Simulated(2)
+    job.train()
+    job.ranks[0].enter("all_gather", at=40)
+    job.ranks[1].enter()
+    job.ranks[1].activity = "backward"
+    assert verdict(job) == (
+        "CollectiveMismatch",
+        "Rank 1 is in all_reduce #21 during backward at train.py:20 in main, but rank 0 "
+        "(train-worker-0 on node0) is in all_gather #21 at train.py:40 in main.",
+        ["0"],
+    )
+
+
+def test_a_gather_of_tensors_of_different_sizes(job):
+    for index, rank in enumerate(job.ranks):
+        rank.enter("all_gather", inputs="Long[8, 31]" if index == 2 else "Long[8, 40]")
+    assert verdict(job)[::2] == ("CollectiveMismatch", ["2"])
+
+
+def test_ranks_that_all_wait_to_receive_do_not_blame_the_network():
+    job = Simulated(2)
+    job.train()
+    for index, rank in enumerate(job.ranks):
+        rank.be(line(30 + index), activity="communicating", call="recv", waits=True)
+    assert verdict(job)[:2] == (
+        "CollectiveMismatch",
+        "No rank sends. Rank 0 (train-worker-0 on node0) waits in recv at train.py:30 in main. "
+        "Rank 1 (train-worker-1 on node1) waits in recv at train.py:31 in main.",
+    )
+
+
 def test_a_rank_that_got_through_with_another_size(job):
     job.hold_up(2)
     job.ranks[2].enter(inputs="Float[2]")

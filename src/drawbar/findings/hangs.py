@@ -24,7 +24,7 @@ from drawbar.findings.ranks import (
     pods_on_nodes,
     text,
 )
-from drawbar.model.monitor import Group, Report, Slow, Uncaught, Wait, ranks_in
+from drawbar.model.monitor import Group, Report, Slow, Spans, Uncaught, Wait, ranks_in
 
 __all__ = ["Diagnosis", "Replica", "cause_of", "diagnose", "with_direct"]
 
@@ -33,7 +33,11 @@ _BYSTANDERS = ("serving", "finished", "launching", "joining")
 _HIDDEN = ("unreachable", "unseen")
 _LIKELIEST_FIRST = ("stopped", "gil", "disk", "blocked", "running", "exited", *_HIDDEN)
 # Every rank must pass these a tensor of one type and size.
-_SAME_INPUTS = ("all_reduce", "broadcast", "reduce")
+_SAME_INPUTS = (
+    *("all_reduce", "broadcast", "reduce"),
+    *("all_gather", "_all_gather_base", "_reduce_scatter_base"),
+)
+_COUNTERPARTS = {"recv": "sends", "send": "receives"}
 
 
 class Diagnosis(Struct, frozen=True):
@@ -132,8 +136,14 @@ def _different_operations(waits: Sequence[Wait]) -> list[Wait]:
 
 
 def _mismatch(waits: Sequence[Wait], report: Report, replicas: Replicas) -> _Found:
-    """The most common operation comes first, and the others are at fault."""
-    ordered = sorted(waits, key=lambda wait: (-len(ranks_in(wait.ranks)), wait.ranks))
+    """The most common operation, or else the training step's, comes first. Others are at fault."""
+    stepping = Party.of(group for group in report.groups if group.activity == "backward").ranks
+
+    def order(wait: Wait) -> tuple[int, bool, Spans]:
+        ranks = ranks_in(wait.ranks)
+        return -len(ranks), not ranks <= stepping, wait.ranks
+
+    ordered = sorted(waits, key=order)
     is_by_size = len({wait.operation for wait in waits}) == 1
     clauses: list[str] = []
     parties: list[Party] = []
@@ -148,7 +158,8 @@ def _mismatch(waits: Sequence[Wait], report: Report, replicas: Replicas) -> _Fou
         else:
             stacks = (group.stack for group in report.groups if ranks & ranks_in(group.ranks))
             call = f"{party.verb('is', 'are')} in {_operation(wait)}"
-            words = [name, call, inputs, at(next(stacks, ()))]
+            during = "during backward" if ranks <= stepping else ""
+            words = [name, call, inputs, during, at(next(stacks, ()))]
         clauses.append(" ".join(filter(None, words)))
         parties.append(party)
     message = f"{capital(clauses[0])}, but {'; '.join(clauses[1:])}."
@@ -259,6 +270,9 @@ def _all_wait(waiters: list[Group], report: Report, replicas: Replicas) -> _Foun
     contact = _out_of_contact(report, replicas)
     (most, where), odd = parts[0], parts[1 : _MOST_DESCRIBED + 1]
     opening = f"{capital(most.name(replicas))} {most.verb('waits', 'wait')} {where}"
+    if not odd and not contact and (counterpart := _COUNTERPARTS.get(waiters[0].call)):
+        each = _each([(group, Party.of([group])) for group in waiters], replicas)
+        return Reason.CollectiveMismatch, f"No rank {counterpart}. {each}", []
     if not odd:
         rest = contact or " No rank is elsewhere, so suspect the network or a device."
         return Reason.RankStuck, f"{opening}.{rest}", []
