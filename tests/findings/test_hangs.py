@@ -261,8 +261,17 @@ def test_a_rank_that_has_not_joined(meeting):
     assert verdict(meeting, 20) == (
         "RendezvousStuck",
         f"Ranks 0 and 2 {JOINING}Rank 1 (train-worker-1 on node1) has not joined, and is at "
-        "train.py:2 in download. From there, train-lead resolves and its port 23456 answers.",
+        "train.py:2 in download. From ranks 0, 1 and 2, train-lead resolves and its port 23456 "
+        "answers.",
         ["1"],
+    )
+
+
+def test_a_rank_that_has_not_joined_and_could_not(meeting):
+    meeting.ranks[1].join(result="unresolved")
+    meeting.ranks[1].be(line(2, "download"))
+    assert verdict(meeting, 20)[1].endswith(
+        "From rank 1 (train-worker-1 on node1), the name train-lead does not resolve."
     )
 
 

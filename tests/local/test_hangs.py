@@ -17,7 +17,7 @@ pytestmark = pytest.mark.frameworks
 def start(project, name, command, timeout="1s", workers=1, framework="torch"):
     shutil.copy(hangs.__file__, project.root)
     workers = role(command, workers) if workers else None
-    manifest = job(command, workers, {"drawbar/hang-timeout": timeout})
+    manifest = job(command, workers, {"drawbar/monitor": "true", "drawbar/hang-timeout": timeout})
     manifest["metadata"]["name"] = name
     path = project.write(manifest, name=f"{name}.yaml")
     return project.start(path, "--python", environment(framework))
@@ -31,7 +31,7 @@ def program(project, name, text):
 def check(project, process, reason, pattern):
     done = project.finish(process, status=1)
     output = " ".join((done.stdout + done.stderr).split())
-    assert re.search(f"{reason}: .*{pattern.removesuffix('$')}", output), output
+    assert re.search(f"Cause: .*{pattern.removesuffix('$')}.* Failed after .*: {reason}", output)
 
 
 def findings(done):

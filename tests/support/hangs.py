@@ -33,7 +33,7 @@ CASES = {
     "everyone": ("RankStuck", r"No rank makes progress\. Ranks 0.* at {lock}"),
     "operation": ("CollectiveMismatch", rf"in all_reduce #\d+ at .*, but {_RANK_1} is in barrier"),
     "size": ("CollectiveMismatch", rf"with Float\[4\] .*, but {_RANK_1} called it with Float\[0\]"),
-    "absent": ("RendezvousStuck", _RANK_1 + " has not joined, and is at {absent} .* port \\d+ ans"),
+    "absent": ("RendezvousStuck", _RANK_1 + " has not joined, and is at {absent} .* From ranks"),
     "world": ("RendezvousStuck", r"The world size is 4, but the job has \d ranks"),
     "name": ("RendezvousStuck", f"From {_RANK_1}, the name .* does not resolve"),
     "slow": ("SlowRank", rf"about \d+% of their time waiting for {_RANK_1}, .* at {{slow}} in"),

@@ -48,13 +48,15 @@ def explain(report: Report, replicas: Replicas) -> tuple[str, list[Party]]:
             guilty.append(party)
 
     by_probe: dict[Probe, list[Group]] = defaultdict(list)
-    for group in joiners:
+    for group in (*joiners, *absent):
         if group.probe and group.probe.result in _RESULTS:
             by_probe[group.probe].append(group)
     failed = [probe for probe in by_probe if probe.result != "open"]
     for probe in (failed or list(by_probe))[:_MOST_DESCRIBED]:
         party = Party.of(by_probe[probe])
-        source = "there" if party.count == everyone.count else party.full_name(replicas)
+        is_everyone = party.count == everyone.count and not (absent or unheard)
+        name = party.full_name(replicas) if failed else party.name(replicas)
+        source = "there" if is_everyone else name
         result = _RESULTS[probe.result].format(host=text(probe.host), port=probe.port)
         sentences.append(f"From {source}, {result}.")
         if failed and not absent:

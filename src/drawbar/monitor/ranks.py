@@ -61,6 +61,8 @@ class Ranks:
                 process.ask_for_dump(now)
                 if process in ranks and not process.is_silent(now):
                     self._request(sock)
+        for process in filter(_is_yet_to_join, ranks):
+            self._probe(process, now)
 
     def details(self) -> dict[str, Any]:
         now, ranks = self._clock(), self._ranks()
@@ -212,7 +214,7 @@ class Ranks:
             waits = is_behind or _waits({**seen, "behind": []}, state)
         # These cannot say where they are, and their last word is from before.
         is_stale = state in ("exited", "stopped") or (state == "gil" and not process.dumped())
-        is_joining = seen["activity"] == "joining"
+        is_probed = seen["activity"] == "joining" or _is_yet_to_join(process)
         return {
             "rank": rank,
             "world": 0 if rank is None else seen["world"] or 0,
@@ -226,7 +228,7 @@ class Ranks:
             "operations": operations,
             "worker": self._stuck_worker(process, now) if seen["activity"] == "loading" else None,
             "raised": _uncaught(process, rank) if seen["raised"] else None,
-            "probe": self._prober.latest if is_joining else None,
+            "probe": self._prober.latest if is_probed else None,
         }
 
     def _stuck_worker(self, rank: Process, now: float) -> dict[str, Any] | None:
@@ -254,6 +256,11 @@ def _choose(live: list[Process]) -> list[Process]:
     likely = [p for p in candidates if p.seen["frameworks"]] or candidates
     parents = {process.pid for process in likely}
     return [process for process in likely if process.seen["parent"] not in parents]
+
+
+def _is_yet_to_join(process: Process) -> bool:
+    """Known only for PyTorch."""
+    return process.seen["frameworks"] == ["torch"] and not (process.has_joined or process.ended)
 
 
 def _rank(process: Process, others: list[Process]) -> int | None:

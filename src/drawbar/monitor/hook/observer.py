@@ -189,7 +189,7 @@ class Observer:
             "waits": self._waits,
             "work": self._work,
             "raised": self._uncaught() if self._activity == "exiting" else None,
-            "meets": self._meeting_place() if self._activity == "joining" else None,
+            "meets": None if self._identity else self._meeting_place(),
             "signal": self._signal,
             "main": self._main,
             "folders": self._folders,
