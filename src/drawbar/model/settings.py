@@ -22,7 +22,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     start_gate: bool = True
     start_timeout: float | None = None
     stall_timeout: float | None = None
-    monitor: bool = False
+    monitor: bool = True
     hang_timeout: float | None = None
     finish_grace: float = 60.0
     stop_at_end: bool = False
