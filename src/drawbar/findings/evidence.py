@@ -1,6 +1,6 @@
 """Chooses between a container's log and its termination message, as the record of why it ended."""
 
-from drawbar.findings.logs import excerpt, read_cause
+from drawbar.findings.logs import Cause, excerpt, read_cause
 from drawbar.model.status import MAX_OUTPUT_BYTES
 
 _COMPARED_LINES = 3
@@ -14,9 +14,17 @@ def best_output(log: str, message: str) -> str:
         return from_message
     if not from_message.strip() or is_end_of(log, message):
         return from_log
-    # The container wrote the message itself.
-    told = read_cause(from_message)
-    return from_message if (told and told.is_certain) or not read_cause(from_log) else from_log
+    # The container wrote the message itself, or its monitor wrote the uncaught exception.
+    told, logged = read_cause(from_message), read_cause(from_log)
+    if logged and not (told and told.is_certain and not _is_same(logged, told)):
+        return from_log
+    return from_message
+
+
+def _is_same(logged: Cause, told: Cause) -> bool:
+    """Whether the log shows that very error, and so has its whole traceback too."""
+    is_elsewhere = None not in (logged.rank, told.rank) and logged.rank != told.rank
+    return logged.is_certain and told.error.startswith(logged.error) and not is_elsewhere
 
 
 def is_end_of(log: str, message: str) -> bool:
