@@ -6,7 +6,7 @@ from msgspec import structs
 from drawbar.cli.display.progress import Progress
 from drawbar.client.watching import JobView
 from drawbar.local.advice import news
-from drawbar.model.monitor import Frame, Group, Member, Report, Slow
+from drawbar.model.monitor import Frame, Group, Member, Report, Slow, Uncaught
 from drawbar.model.monitor_link import Heard
 from drawbar.model.observed import Output
 from drawbar.report.job import build_report
@@ -126,6 +126,15 @@ def test_pods_that_never_reached_the_lead_are_asked_before_any_is_blamed():
     assert [pod.name for pod in world.plan.listening.others] == ["job-worker-1"]
     assert (world.reasons, world.status.failures) == ([], ())
     assert hear(world, report, direct=()).status.failures
+
+
+@pytest.mark.parametrize("policy", ["FallbackToLogsOnError", "File"])
+def test_a_job_that_keeps_its_output_to_itself_shows_only_an_exceptions_type(policy):
+    world = World(monitored_job(terminationMessagePolicy=policy), SITE).run().wait(100)
+    raised = structs.replace(GROUPS[1], raised=Uncaught("ValueError: bad token hunter2"))
+    message = hear(world, Report(stuck=12, groups=(GROUPS[0], raised))).finding("RankStuck").message
+    assert "raised ValueError" in message
+    assert ("hunter2" in message) == (policy != "File")
 
 
 def test_turning_the_monitor_off_ends_its_findings_and_leaves_the_pods():

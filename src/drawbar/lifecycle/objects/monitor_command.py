@@ -65,7 +65,7 @@ def wrap(container: Manifest, link: Link) -> Manifest:
         "STAR_PORT": link.star_port,
         "CONTROL_PORT": link.control_port,
         "TRAINING_PORT": link.training_port or "",
-        "MESSAGE": container.get("terminationMessagePath") or "/dev/termination-log",
+        "MESSAGE": _message_path(container),
     }
     ours = [{"name": _PREFIX + name, "value": str(value)} for name, value in variables.items()]
     mount = {"name": VOLUME, "mountPath": FOLDER, "readOnly": True}
@@ -76,6 +76,13 @@ def wrap(container: Manifest, link: Link) -> Manifest:
         "env": [*(container.get("env") or ()), *ours],
         "volumeMounts": [*(container.get("volumeMounts") or ()), mount],
     }
+
+
+def _message_path(container: Manifest) -> str:
+    """Where an uncaught exception goes: nowhere, if no output may reach the job's status."""
+    if container.get("terminationMessagePolicy") == "File":
+        return ""
+    return str(container.get("terminationMessagePath") or "/dev/termination-log")
 
 
 def unwrap(words: list[str]) -> tuple[list[str], list[str]]:

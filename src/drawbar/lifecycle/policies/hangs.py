@@ -13,6 +13,7 @@ from drawbar.lifecycle.policies.restarts import fail_attempt
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.lifecycle.state.members import members_of
 from drawbar.model.job import Replica
+from drawbar.model.monitor import Group, Report
 from drawbar.model.monitor_link import Heard, Listening, control_port, member_name
 from drawbar.model.pod import Pod
 from drawbar.model.status import MAX_MESSAGE_BYTES, RUNNING, Failure, moment, seconds_of
@@ -115,9 +116,24 @@ def _diagnoses(
 ) -> list[tuple[Diagnosis, float | None]]:
     """Each with the time at which the job got stuck, or None if the job still makes progress."""
     members = members_of(snapshot.job, snapshot.observed.pods)
-    found = diagnose(heard.report, members, heard.direct or ()) if heard.report else []
+    reports = [heard.report, *(heard.direct or ())] if heard.report else []
+    if any(role.trainer.get("terminationMessagePolicy") == "File" for role in snapshot.job.roles):
+        reports = list(map(_without_error_texts, reports))
+    found = diagnose(reports[0], members, reports[1:]) if reports else []
     started = _last_start(plan)  # a lead also waits while other pods are pending, which is no hang
     return [(d, None if d.seconds is None else max(heard.time - d.seconds, started)) for d in found]
+
+
+def _without_error_texts(report: Report) -> Report:
+    """Leave only each exception's type, for a job whose output must stay out of its status."""
+
+    def cut(group: Group) -> Group:
+        if not group.raised:
+            return group
+        raised = structs.replace(group.raised, error=group.raised.error.partition(":")[0])
+        return structs.replace(group, raised=raised)
+
+    return structs.replace(report, groups=tuple(map(cut, report.groups)))
 
 
 def _last_start(plan: PlanView) -> float:
