@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from drawbar.model.labels import OPERATOR_NAME
 from tests.support.apiserver import free_ports
 from tests.support.commands import Started, write_files
 from tests.support.fault_proxy import DROP, HOLD, LOSE_RESPONSE, FaultProxy
@@ -61,7 +62,9 @@ class Team:
         return {job["metadata"]["name"]: job for job in found["items"]}
 
     def config_maps(self):
-        return self.server.get(f"/api/v1/namespaces/{self.namespace}/configmaps")["items"]
+        """Those that commands have made, and not the operator."""
+        path = f"/api/v1/namespaces/{self.namespace}/configmaps?labelSelector=!{OPERATOR_NAME}"
+        return self.server.get(path)["items"]
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What an install lets the operator and its users do, as a real API server judges it."""
 
 import json
+import re
 
 import pytest
 
@@ -79,6 +80,31 @@ def test_a_namespaced_install_runs_a_job_with_only_its_role(server, tmp_path):
     assert allowed(server, account, home, [*work, *NEVER]) == work
     assert allowed(server, account, other, work) == []
     assert allowed(server, account, "", work) == []
+
+
+def test_an_operator_without_the_monitors_rights_runs_jobs_without_it(server, tmp_path):
+    user = User(server)
+    home, account = user.namespace, f"system:serviceaccount:{user.namespace}:drawbar"
+    install = printed("--no-crds", "--namespaced", "-n", home, "--kind=PyTorchJob")
+    user.apply(re.sub(r"\b(configmaps|pods/portforward)\b", "unused", install))
+    asked = ["create pods", "create configmaps", "list configmaps", "create pods/portforward"]
+    eventually(lambda: allowed(server, account, home, asked) == ["create pods"])
+    token = {"token": server.token_for(home, "drawbar")}
+    kubeconfig = server.write_kubeconfig(tmp_path / "kubeconfig", user=token)
+    job = pytorch()
+    for spec in job["spec"]["pytorchReplicaSpecs"].values():
+        spec["template"]["spec"]["containers"][0]["command"] = ["train"]
+
+    flags = [f"--namespace={home}", "--enable-scheme=PyTorchJob"]
+    with Operator(server, *flags, kubeconfig=kubeconfig):
+        assert not user.run(job).get("findings")
+        for pod in user.kubelet.pods().values():
+            assert pod["spec"]["containers"][0]["command"] == ["train"]
+            assert "cannot create" in pod["metadata"]["annotations"]["drawbar/monitor-fault"]
+        user.kubelet.exit("job-worker-0")
+        user.kubelet.exit("job-master-0")
+        user.wait_for("Succeeded")
+    user.kubectl("delete", "pytorchjobs", "job")
 
 
 def test_a_cluster_wide_install_from_applying_it_twice_to_deleting_it(server):

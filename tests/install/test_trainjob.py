@@ -10,6 +10,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from drawbar.apis.registry import APIS
+from drawbar.lifecycle.objects.monitor_command import unwrap
 from tests.cli.test_files import drawbar
 from tests.install.printed import printed
 from tests.install.test_access import allowed
@@ -144,7 +145,7 @@ def test_the_sdks_built_in_trainer_runs_for_a_researcher_with_no_warning(fresh, 
         read, warnings = sdk.communicate("\n", timeout=60)
     assert warnings == ""
     assert json.loads(read) == ["Complete", ["dataset-initializer", "model-initializer", "node-0"]]
-    assert container["command"][2:] == [
+    assert unwrap(container["command"])[1][2:] == [
         "lora_finetune_single_device",
         "--config",
         "qwen2_5/1.5B_lora_single_device",

@@ -85,7 +85,8 @@ class Launcher:
         if (at := _script_position(argv)) and any(map(_is_login_flag, argv[1:at])):
             # A login shell sets PATH anew, which would lose the chosen environment.
             argv[at] = f'export PATH={shlex.quote(os.pathsep.join(ours))}:"$PATH"; {argv[at]}'
-        if prefix and program and (shell := shutil.which(prefix[0], path=os.defpath)):
+        shell = shutil.which(prefix[0], path=os.defpath) if prefix else None
+        if shell and program and _can_start(program):
             self._message_file.write_bytes(b"")
             variables["DRAWBAR_MONITOR_MESSAGE"] = str(self._message_file)
             return Launch(shell, [*prefix, *argv], variables, str(folder))
@@ -148,6 +149,18 @@ def _script_position(argv: Sequence[str]) -> int | None:
             if re.fullmatch(r"-[a-z]*c[a-z]*", word):
                 return next((n for n in range(at, len(argv)) if argv[n][:1] != "-"), None)
     return None
+
+
+def _can_start(program: str) -> bool:
+    """Whether it is a binary, or a script whose interpreter exists. A keeper explains the rest."""
+    try:
+        with Path(program).open("rb") as file:
+            start = file.read(256)
+    except OSError:
+        return False
+    if named := re.match(rb"#![ \t]*([^ \t\n\0]+)", start):
+        return os.access(named[1], os.X_OK)
+    return b"\0" in start
 
 
 def _script(argv: Sequence[str]) -> str | None:
