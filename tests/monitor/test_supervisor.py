@@ -269,7 +269,7 @@ def test_a_script_that_extends_pythonpath_imports_from_the_same_folders(pods):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("version", ["2.7", "3.6", "3.7", "3.8", "3.14"])
+@pytest.mark.parametrize("version", ["2.7", "3.6", "3.7", "3.8", "3.15"])
 def test_other_pythons(pods, version):
     python = conda_env(f"python{version}", [f"python={version}"]) / "bin/python"
     env = {"PATH": f"{python.parent}:/usr/bin:/bin"}
@@ -277,13 +277,13 @@ def test_other_pythons(pods, version):
     check_own_sitecustomize(pods, env, "python")
     process = started(pods, ["sh", "-c", "echo ready; cat"], env=env)
     runs_monitor = Path(f"/proc/{process.pid}/exe").resolve() == python.resolve()
-    assert runs_monitor == (version in ("3.8", "3.14"))
+    assert runs_monitor == (version in ("3.8", "3.15"))
     assert ("ZeroDivisionError" in pods.message.read_text()) == runs_monitor
 
 
 @pytest.mark.long
 def test_the_oldest_and_the_newest_python_work_together(pods):
-    folders = [conda_env(f"python{v}", [f"python={v}"]) / "bin" for v in ("3.8", "3.14")]
+    folders = [conda_env(f"python{v}", [f"python={v}"]) / "bin" for v in ("3.8", "3.15")]
     for order in (folders, folders[::-1]):
         lead = link(replicas=PAIR)
         processes = [
