@@ -131,13 +131,37 @@ sys.exit(3)
 """
 
 
+# The hook is made to lose the GIL as often as it can, also in the middle of a look.
+FREES_ON_RETURN = """
+class File:
+    def __del__(self):
+        unflushed.clear()
+def save():
+    file = File()
+    unflushed.append(1)
+    for _ in range(300): pass
+def train(depth):
+    if depth:
+        return train(depth - 1)
+    late, end = 0, time.monotonic() + 1
+    while time.monotonic() < end:
+        save()
+        late += len(unflushed)
+    return late
+unflushed = []
+settle()
+sys.setswitchinterval(1e-6)
+print(train(900))
+"""
+
+
 def check_undisturbed(pod, python):
     for name in ("json", "stacks", "observer"):
         (pod.folder / f"{name}.py").write_text("print('imported by mistake')")
     plain = pod.run(UNDISTURBED, python=python, hooked=False)
     assert plain[::2] == (3, "")
     assert pod.run(UNDISTURBED, python=python) == plain
-    assert pod.run("settle()", python=python) == (0, "", "")
+    assert pod.run(FREES_ON_RETURN, python=python) == (0, "0\n", "")
 
 
 @pytest.mark.slow
@@ -146,7 +170,7 @@ def test_the_program_cannot_tell(pod):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("version", ["3.8", "3.14"])
+@pytest.mark.parametrize("version", ["3.8", "3.15"])
 def test_the_program_cannot_tell_in_other_pythons(pod, version):
     """From 3.12 on, a fork warns if the process has another thread."""
     python = conda_env(f"python{version}", [f"python={version}"]) / "bin/python"

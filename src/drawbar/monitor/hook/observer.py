@@ -5,11 +5,9 @@ Messages are JSON lines. Any byte from the agent asks for details.
 
 from __future__ import annotations
 
-import _operator
 import _signal  # type: ignore[import-not-found]
 import _socket
 import faulthandler
-import gc
 import os
 import sys
 import time
@@ -17,10 +15,9 @@ from _thread import get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any
 
-    from . import collectives, stacks  # start.py provides both
+    from . import collectives, frames, stacks  # start.py provides them
 
 _LOOK_SECONDS = 0.1
 _MAX_COST = 0.003  # of one core: where looking costs more, it is done less often
@@ -51,16 +48,6 @@ def encode(value: Any) -> str:
 def _variable(name: str) -> int | None:
     text = os.environ.get(name, "")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 6 else None
-
-
-def _frames() -> dict[int, FrameType]:
-    if sys.version_info[:2] == (3, 11) and gc.isenabled():
-        # Early releases of 3.11 can deadlock if garbage is collected during the call. With no
-        # Python code between these three, no other thread sees the collector off.
-        calls = (gc.disable, sys._current_frames, gc.enable)
-        found: list[Any] = list(map(_operator.call, calls))
-        return dict(found[1])
-    return sys._current_frames()
 
 
 class Observer:
@@ -122,16 +109,16 @@ class Observer:
         return min(max(_LOOK_SECONDS, self._cost / _MAX_COST), 0.3) * (0.7 + now * 9973 % 0.6)
 
     def _sample(self, now: float) -> None:
-        # No frame is kept: it would keep the program's tensors alive.
-        top = _frames().get(self._main)
-        self._stack = self._reader.read(top)
+        places = frames.places(self._main)
+        self._stack = self._reader.read(places)
         was = self._activity
         self._activity, self._call = self._reader.activity(self._stack)
         # Once it has joined, a module of the user's that is being imported may be the training.
         if not (self._activity or self._identity) and stacks.is_importing(self._stack):
             self._activity = "importing"
-        is_still = self._is_still(top) or self._activity == was == "joining"
-        del top
+        is_still = (
+            self._is_still(places[0] if places else None) or self._activity == was == "joining"
+        )
         if not is_still:
             self._moved = now
         identity = collectives.identity() if self._asks_torch else None
@@ -141,18 +128,17 @@ class Observer:
         self._waits += self._is_waiting(is_still)
         self._work += not is_still and self._activity in ("framework", "computing", "backward")
 
-    def _is_still(self, top: FrameType | None) -> bool:
+    def _is_still(self, top: frames.Place | None) -> bool:
         """Whether the main thread is in the very call that it was in at the last look."""
-        position = (top and top.f_lasti, self._stack)
+        position = (top and top[2], self._stack)
         cpu = time.clock_gettime_ns(self._main_clock)
         has_run, is_same_place = cpu != self._main_cpu, position == self._position
         self._position, self._main_cpu = position, cpu
-        if top is None or self._stack[0][3] or top.f_trace is not None:
-            return is_same_place and not has_run
         # A library's wait may poll, and a fast loop may always be found in one call. To tell them
-        # apart, mark the frame with a flag that matters only to a tracer, of which it has none.
-        is_marked, top.f_trace_lines = not top.f_trace_lines, False
-        return is_same_place and is_marked
+        # apart, mark the frame with a flag that matters only to a tracer.
+        if top and not self._stack[0][3] and frames.mark(self._main, top[0]):
+            return is_same_place and not top[3]
+        return is_same_place and not has_run
 
     def _is_waiting(self, is_still: bool) -> bool:
         if self._activity == "framework":
@@ -197,8 +183,8 @@ class Observer:
 
     def _details(self) -> dict[str, Any]:
         others = [
-            stacks.bounded(self._reader.read(top))
-            for ident, top in _frames().items()
+            stacks.bounded(self._reader.read(frames.places(ident)))
+            for ident in frames.threads()
             if ident not in (self._main, get_ident())
         ]
         others.sort(key=lambda stack: not any(frame[3] for frame in stack))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from .frames import Place
 
     Frame = tuple[str, int, str, bool]  # file, line, function, and whether it is the user's
 
@@ -103,15 +103,13 @@ class Reader:
             return path[len(self._folder) :], True
         return path, not path.startswith("<frozen ")
 
-    def read(self, frame: FrameType | None) -> list[Frame]:
+    def read(self, places: list[Place]) -> list[Frame]:
         """Innermost first. A forked process's stack ends where its parent's frames begin."""
         stack: list[Frame] = []
-        while frame is not None and len(stack) < 1000:
-            code = frame.f_code
-            stack.append(self.frame(code.co_filename, frame.f_lineno, code.co_name))
+        for code, line, _, _ in places:
+            stack.append(self.frame(code.co_filename, line, code.co_name))
             if stack[-1][0] == "multiprocessing/process.py" and code.co_name == "_bootstrap":
                 break
-            frame = frame.f_back
         return stack
 
     def activity(self, stack: list[Frame]) -> tuple[str, str]:

@@ -6,12 +6,13 @@ second, or that end with an exception.
 
 from __future__ import annotations
 
-import _operator  # noqa: F401  (the unused ones are for observer.py, which may import no more)
+import _operator  # noqa: F401  (the unused ones are for the rest, which may import no more)
 import _signal  # type: ignore[import-not-found]
 import _socket  # noqa: F401
 import atexit
 import faulthandler  # noqa: F401
 import gc  # noqa: F401
+import itertools  # noqa: F401
 import os
 import sys
 import time
@@ -21,6 +22,7 @@ from time import sleep
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import CodeType
     from typing import Any
 
 ADDRESS = "DRAWBAR_MONITOR_SOCKET"
@@ -34,6 +36,7 @@ class Hook:
         self._address = address
         self._read = read
         self._observer: Any = None
+        self._compiled: dict[str, CodeType] = {}  # each forked worker would do it again
         self._begin_process(is_forked=False)
 
     def _begin_process(self, is_forked: bool) -> None:
@@ -91,11 +94,13 @@ class Hook:
     def _loaded(self) -> Any:
         if self._observer is None:
             names: dict[str, Any] = {}
-            for name in ("stacks", "collectives", "observer"):
+            for name in ("frames", "stacks", "collectives", "observer"):
                 path = os.path.join(os.path.dirname(__file__), name + ".py")
                 module = type(sys)("drawbar_hook_" + name)
                 vars(module).update(names)
-                exec(compile(self._read(path), path, "exec"), vars(module))
+                if name not in self._compiled:
+                    self._compiled[name] = compile(self._read(path), path, "exec")
+                exec(self._compiled[name], vars(module))
                 names[name] = module
             self._observer = names["observer"].Observer(self._address, self._main, self._is_forked)
         return self._observer
