@@ -172,6 +172,14 @@ def test_of_two_ranks_the_one_that_left_the_training_step_is_blamed():
     )
 
 
+def test_uneven_batches_without_the_flight_recorder():
+    job = Simulated(2)
+    job.train()
+    job.ranks[0].be(line(40), activity="communicating", call="barrier", waits=True)
+    job.ranks[1].be(line(20), activity="backward", call="backward", waits=True)
+    assert verdict(job)[::2] == ("CollectiveMismatch", ["0"])
+
+
 def test_a_gather_of_tensors_of_different_sizes(job):
     for index, rank in enumerate(job.ranks):
         rank.enter("all_gather", inputs="Long[8, 31]" if index == 2 else "Long[8, 40]")

@@ -266,7 +266,8 @@ def _all_wait(waiters: list[Group], report: Report, replicas: Replicas) -> _Foun
         parts.append(
             (party, " ".join(filter(None, [call and f"in {call}", at(found[0][0].stack)])))
         )
-    parts.sort(key=lambda part: -part[0].count)
+    stepping = Party.of(group for group in waiters if group.activity == "backward").ranks
+    parts.sort(key=lambda part: (-part[0].count, not part[0].ranks & stepping))
     contact = _out_of_contact(report, replicas)
     (most, where), odd = parts[0], parts[1 : _MOST_DESCRIBED + 1]
     opening = f"{capital(most.name(replicas))} {most.verb('waits', 'wait')} {where}"
@@ -281,7 +282,7 @@ def _all_wait(waiters: list[Group], report: Report, replicas: Replicas) -> _Foun
     calls = [call for call, _ in alike]
     if len(set(calls)) < len(calls) and len({wait.group for wait in report.waits}) > 1:
         message += " They use different process groups."
-    is_torch = report.waits or all(group.activity == "communicating" for group in waiters)
+    is_torch = report.waits or all(g.activity in ("communicating", "backward") for g in waiters)
     reason = Reason.CollectiveMismatch if is_torch and not contact else Reason.RankStuck
     return reason, message + contact, [party for party, _ in odd]
 
