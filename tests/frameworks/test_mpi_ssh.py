@@ -102,6 +102,14 @@ def test_the_launcher_waits_for_sshd_and_then_for_dns():
     assert not world.settle().is_gated("launcher")
 
 
+def test_workers_that_have_not_started_are_not_said_to_run():
+    world = World(over_ssh()).settle().start("launcher", "worker-0")
+    world.set_condition("worker-0", "Ready", "False")
+    assert "for job-worker-1 to start" in world.wait(20).finding("WaitingAtGate").message
+    world.start("worker-1").set_condition("worker-1", "Ready", "False")
+    assert "job-worker-1, each of which runs" in world.wait(20).finding("WaitingAtGate").message
+
+
 def test_without_the_start_gate_nothing_waits():
     world = World(over_ssh(settings={"start-gate": "false"})).settle()
     assert not {"drawbar-gate", "drawbar-dns"} & set(inits(world))

@@ -245,11 +245,11 @@ def _idle_gpus(snapshot: Snapshot, plan: PlanView) -> int:
 
 def _explain_gate(snapshot: Snapshot, plan: PlanBuilder, pods: list[str]) -> None:
     if awaited := gate.awaited(snapshot, plan):
-        names = listed([snapshot.names[replica] for replica in awaited])
-        state = plan.current.get(awaited[0])
-        probed = state and state.is_running
+        unstarted = [r for r in awaited if not (r in plan.current and plan.current[r].is_running)]
+        names = listed([snapshot.names[replica] for replica in unstarted or awaited])
         hint = snapshot.policy.of(awaited[0].role).ready_hint
-        why = f", which runs but is not Ready; {hint}" if probed else " to start"
+        each = "which" if len(awaited) == 1 else "each of which"
+        why = " to start" if unstarted else f", {each} runs but is not Ready; {hint}"
         plan.findings.add(Reason.WaitingAtGate, f"Waiting for {names}{why}", pods)
     elif any(lacks_service(snapshot, replica) for replica in plan.current):
         plan.findings.add(Reason.WaitingAtGate, "Waiting for the job's Services", pods)
