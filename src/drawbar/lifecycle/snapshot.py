@@ -76,8 +76,8 @@ class Snapshot:
 
     @cached_property
     def monitored_roles(self) -> list[str]:
-        """Those that should get the monitor. It cannot see ranks that a launcher starts."""
-        if not (self.settings.monitor and self.site.monitor_files) or self.policy.lead_has_output:
+        """Those that should get the monitor. It sees only what a pod's own command starts."""
+        if not (self.settings.monitor and self.site.monitor_files) or self.policy.has_remote_ranks:
             return []
         training = (role for role in self.job.roles if self.policy.of(role.name).trains)
         return [role.name for role in training if can_wrap(role.trainer)]

@@ -51,6 +51,7 @@ class JobPolicy(Struct, frozen=True, kw_only=True):
 
     lead_ignores_strangers: bool = False  # a stray connection to its port does no harm
     lead_has_output: bool = False  # every rank prints through the lead, so its log must stay
+    has_remote_ranks: bool = False  # the lead starts ranks in other pods, outside their commands
     namespace_in_conditions: bool = False  # in its conditions, as Kubeflow does for some kinds
     announces_running: bool = False  # `Running` has an Event, as on Kubeflow for one kind
 

@@ -36,8 +36,8 @@ def why_unmonitored(job: Job, lead: Pod) -> str:
     absent = "Some pods have no monitor" if control_port(lead) else _ABSENT
     if not read_settings(job.annotations, Settings(monitor=True))[0].monitor:
         return f"{_ABSENT}. To get it in new pods, remove the annotation drawbar/monitor."
-    if policy.lead_has_output:
-        return f"{_ABSENT}: it cannot see ranks that an MPI launcher starts."
+    if policy.has_remote_ranks:
+        return f"{_ABSENT}: it cannot see ranks that an MPI launcher starts in other pods."
     if no_command:
         return (
             f"{absent}: the training container of {listed(no_command)} has no `command`. To get "

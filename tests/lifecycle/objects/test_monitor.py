@@ -7,6 +7,8 @@ from drawbar.model.quotas import Quota
 from tests.lifecycle.objects.meshed import ISTIO
 from tests.support.jobs import manifest, role
 from tests.support.monitored import COMMAND, SITE, monitored_job
+from tests.support.mpi import over_ssh
+from tests.support.trainjob import mpi_runtime, trainjob, world_of
 from tests.support.world import World
 
 PORT, FAULT = "drawbar/monitor-port", "drawbar/monitor-fault"
@@ -51,12 +53,20 @@ def test_pods_with_a_command_get_it_after_one_config_map():
         (manifest("PyTorchJob", Master=1, Worker=2), []),
         (manifest("PyTorchJob", Master=role(command=COMMAND), Worker=2), ["master-0"]),
         (manifest("MPIJob", Launcher=role(command=["mpirun"]), Worker=role(command=["sshd"])), []),
+        (over_ssh(Worker=role(command=["sshd"])), []),
+        (manifest("MPIJob", Launcher=role(command=["mpirun"])), ["launcher"]),
     ],
 )
 def test_others_run_as_they_are_written(job, expected):
     world = World(job, SITE).run()
     assert monitored(world) == expected
     assert bool([name for name in world.names("ConfigMap") if "monitor" in name]) == bool(expected)
+
+
+@pytest.mark.parametrize(("nodes", "expected"), [(1, ["launcher-0-0"]), (2, [])])
+def test_a_trainjobs_launcher_gets_it_if_every_rank_runs_there(nodes, expected):
+    job = trainjob(nodes, command=["mpirun"])
+    assert monitored(world_of(job, mpi_runtime(runLauncherAsNode=True), SITE).run()) == expected
 
 
 def test_an_attempt_that_began_without_it_gets_it_only_with_the_next():

@@ -100,6 +100,7 @@ class MPI(Framework):
             gate_awaits=job.members("Worker"),
             roles={"Worker": RolePolicy(is_server=True)},
             lead_has_output=True,
+            has_remote_ranks=bool(job.count("Worker")),
             announces_running=True,
         )
         if not (fewest := fewest_workers(job)):

@@ -73,6 +73,7 @@ class TrainJob(Framework):
             restarts_in_place=False,  # a container that restarts in place takes its log with it
             lead_ignores_strangers=setup.policy == "torch",
             lead_has_output=setup.policy == "mpi",
+            has_remote_ranks=setup.policy == "mpi" and bool(job.count(terms.NODE)),
         )
 
     def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
