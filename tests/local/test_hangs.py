@@ -17,7 +17,7 @@ pytestmark = pytest.mark.frameworks
 def start(project, name, command, timeout="1s", workers=1, framework="torch"):
     shutil.copy(hangs.__file__, project.root)
     workers = role(command, workers) if workers else None
-    manifest = job(command, workers, {"drawbar/monitor": "true", "drawbar/hang-timeout": timeout})
+    manifest = job(command, workers, {"drawbar/hang-timeout": timeout})
     manifest["metadata"]["name"] = name
     path = project.write(manifest, name=f"{name}.yaml")
     return project.start(path, "--python", environment(framework))
