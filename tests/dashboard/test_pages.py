@@ -89,6 +89,9 @@ def test_a_job_is_shown_through_a_restart_to_its_deletion(page, dashboard, user)
         user.wait_for_attempt("1", "job-master-0", "job-worker-0")
         user.kubelet.start("job-master-0", "job-worker-0")
         expect(page.locator(".report h2")).to_contain_text("is Running, 2/2 ready, 1 restart")
+        for part in ("running", "restarting"):
+            expect(page.locator(f".goodput rect.{part}")).to_be_visible()
+        expect(page.locator(".goodput")).to_contain_text("since the last checkpoint is not seen")
         worker = page.locator("tr[data-key=worker-0]")
         for part in (".running.gone", ".mark", "rect.running:not(.gone)"):
             expect(worker.locator(part)).to_have_count(1)

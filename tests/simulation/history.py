@@ -17,12 +17,13 @@ from drawbar.lifecycle.actions import Create, Delete, DeleteJob, StopPod
 from drawbar.lifecycle.policies.findings import ALLOWANCE_SECONDS
 from drawbar.lifecycle.reconcile import plan
 from drawbar.lifecycle.state.attempt_record import AttemptRecord
+from drawbar.model.goodput import spent_until
 from drawbar.model.observed import NAME_TAKEN, Child, Observed
 from drawbar.model.pod import Pod
 from tests.simulation.jobs import SITE, random_job, random_runtime
 from tests.simulation.runtimes import Promises
 from tests.support.watch import Watch
-from tests.support.world import PEER_LOST, World
+from tests.support.world import EPOCH, PEER_LOST, World, written
 
 REFUSALS = [
     (403, "Forbidden", "exceeded quota: team, requested: pods=1, used: pods=9, limited: pods=9"),
@@ -35,7 +36,12 @@ class History(World):
     def __init__(self, seed, kind=None):
         self.rng = random.Random(seed)
         kinds = sorted(APIS)
-        super().__init__(random_job(self.rng, kind or kinds[seed % len(kinds)]), SITE)
+        manifest = random_job(self.rng, kind or kinds[seed % len(kinds)])
+        manifest["metadata"]["creationTimestamp"] = written(EPOCH)
+        field = getattr(APIS[manifest["kind"]].kind, "replica_field", "")
+        for role in manifest["spec"].get(field, {}).values():
+            role["template"]["spec"]["containers"][0]["resources"] = {"limits": {"amd.com/gpu": 2}}
+        super().__init__(manifest, SITE)
         self.log = []
         if self.job.runtime_ref:
             self.runtime_changes()
@@ -161,6 +167,7 @@ class History(World):
         self.check_the_blame(before, status)
         super().store(status)
         assert self.status == status
+        self.check_where_the_time_went(before, status)
         self.finished_work = {
             self.job.pod_name(replica)
             for replica in AttemptRecord.read(status.memory.roles).succeeded
@@ -174,6 +181,19 @@ class History(World):
             for replica in AttemptRecord.read(before.memory.roles).succeeded:
                 is_scaled_away = replica.number >= sizes.get(replica.role, 0)
                 assert is_scaled_away or self.job.pod_name(replica) in self.finished_work
+
+    def check_where_the_time_went(self, before, status):
+        """The parts add up to the job's age, and what was once counted stays so."""
+        spent = spent_until(structs.replace(self.job, status=status), self.now)
+        end = status.completion_time.timestamp() if status.is_finished else int(self.now)
+        assert sum(spent.seconds.values()) == end - EPOCH
+        assert (spent.activity == "") == status.is_finished
+        assert not status.holds("Suspended") or spent.activity in ("queued", "")
+        assert spent.activity != "running" or status.holds("Running") or status.memory.decided_time
+        for activity, held in spent.gpu_seconds.items():
+            assert 0 < held <= 2 * len(self.starts) * spent.seconds[activity]
+        for activity, seconds in before.time_spent.seconds.items() if before.time_spent else ():
+            assert status.time_spent.seconds[activity] >= seconds > 0
 
     def check_that_the_runtime_ends_it(self, status):
         promises = Promises(self.job)

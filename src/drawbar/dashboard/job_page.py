@@ -19,6 +19,7 @@ from drawbar.dashboard.timeline import build_timeline
 from drawbar.findings.failures import describe
 from drawbar.kube.errors import KubeError
 from drawbar.model.job import Job
+from drawbar.report.goodput import goodput_of
 from drawbar.report.job import Report, build_report
 
 _REPLICAS_PER_SECOND = 1000  # a job of this size adds a second between updates
@@ -100,7 +101,9 @@ def _page(board: Board, view: JobView, inspected: Report | None, pods_error: str
         if row.last_line or row.event
     }
     unread = (pods_error,) if pods_error else report.unread
-    brief = structs.replace(report, replicas=(), failures=(), unread=unread)
+    # As of its last change, so that a job that just runs makes no new message.
+    goodput = goodput_of(job, view.pods, job.created)
+    brief = structs.replace(report, replicas=(), failures=(), unread=unread, goodput=goodput)
     failures = [
         {"attempt": f.attempt, "time": f.time.timestamp(), "text": describe(f), "output": f.output}
         for f in report.failures

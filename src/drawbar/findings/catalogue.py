@@ -192,6 +192,11 @@ class Reason(Enum):
         "The job has met its condition for success, and waits for its remaining containers to end.",
         warns=False,
     )
+    NodeAvoided = Entry(
+        "A GPU failed on a node, or failures kept beginning there, so the job's new pods prefer "
+        "other nodes.",
+        blocks=False,
+    )
     EditNotApplied = Entry(
         "A template was edited, and pods that were made before still have the old one.",
         blocks=False,

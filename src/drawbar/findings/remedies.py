@@ -181,6 +181,8 @@ _REMEDIES = {
     "too.",
     Reason.CrashLoop: "Fix the cause. Set {backoff_limit} to make the job give up sooner.",
     Reason.ReplicasLost: "Use restartPolicy: OnFailure to have them replaced.",
+    Reason.NodeAvoided: "If the job now runs on other nodes, report this one to your cluster's "
+    "administrator. `drawbar doctor` shows whether other jobs fail there too.",
     Reason.BackingOff: "No action is needed.",
     Reason.WaitingForOldPods: "Wait. A program that exits on SIGTERM makes this quick.",
     Reason.PullingImage: "Wait. Large images take minutes on a node that has not seen them.",

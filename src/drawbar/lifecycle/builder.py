@@ -59,6 +59,7 @@ class _MemoryFields(TypedDict, total=False):
     quota_wait: stored.QuotaWait | None
     runtime: str
     final_spec: str
+    bad_nodes: tuple[stored.BadNode, ...]
     role_retries: dict[str, int]
 
 

@@ -15,6 +15,7 @@ from drawbar.lifecycle.actions import Create, Plan
 from drawbar.lifecycle.builder import PlanBuilder
 from drawbar.lifecycle.objects import gate, monitor, sync
 from drawbar.lifecycle.policies import (
+    bad_nodes,
     findings,
     hangs,
     kueue,
@@ -57,7 +58,7 @@ def _let_workers_finish(snapshot: Snapshot, plan: PlanBuilder) -> None:
         sync.create_ungated_pods(snapshot, plan)
 
 
-_EXPLAIN = (findings.explain_progress, findings.advise, kueue.explain)
+_EXPLAIN = (findings.explain_progress, bad_nodes.explain, findings.advise, kueue.explain)
 _STEPS: dict[Phase, tuple[Callable[[Snapshot, PlanBuilder], None], ...]] = {
     Phase.NO_ROLES: (kueue.explain,),
     Phase.SUSPENDED: (suspend, findings.advise, kueue.explain),
@@ -81,6 +82,7 @@ def plan(job: Job, observed: Observed, now: float, site: Site) -> Plan:
 def _reconcile(snapshot: Snapshot) -> Plan:
     plan = PlanBuilder(snapshot)
     _update_state(snapshot, plan)
+    bad_nodes.remember(snapshot, plan)
     revise_blame(snapshot, plan)
     findings.explain_refusals(snapshot, plan)
     handle_stuck_pods(snapshot, plan)

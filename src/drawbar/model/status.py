@@ -122,6 +122,26 @@ class QuotaWait(_Stored, frozen=True):
     digest: str = ""  # of the pods' sizes and scopes when they were refused
 
 
+class BadNode(_Stored, frozen=True):
+    """A node that the job avoids, and the failure that decided it."""
+
+    node: str
+    time: datetime
+    reason: str
+    pod: str
+    cleared: bool = False  # the failure followed the pod to another node
+
+
+class TimeSpent(_Stored, frozen=True):
+    """Where the job's time went until `since`, and what it has been doing from then on."""
+
+    activity: str  # empty once the job has ended
+    since: datetime
+    gpus: int = 0  # that its pods hold
+    seconds: dict[str, int] = {}  # by activity
+    gpu_seconds: dict[str, int] = {}
+
+
 class Memory(_Stored, frozen=True):
     roles: dict[str, RoleMemory] = {}
     attempt_time: datetime | None = None  # when this attempt began to create pods
@@ -136,6 +156,7 @@ class Memory(_Stored, frozen=True):
     quota_wait: QuotaWait | None = None
     runtime: str = ""  # a copy, as `Job.runtime`
     final_spec: str = ""  # a digest of the spec with which the job ended
+    bad_nodes: tuple[BadNode, ...] = ()
     role_retries: dict[str, int] = {}  # where each role has a limit of its own
 
 
@@ -153,6 +174,7 @@ class Status(_Stored, frozen=True):
     findings: tuple[Finding, ...] = ()
     failures: tuple[Failure, ...] = ()
     past_attempts: tuple[PastAttempt, ...] = ()
+    time_spent: TimeSpent | None = None
     adopted_pod: str = ""  # taken over from a Job, in the first attempt that Drawbar saw
     memory: Memory | None = None
 

@@ -46,6 +46,7 @@ from drawbar.operator.observe.reads import Fetcher
 from drawbar.operator.observe.watches import Watches
 from drawbar.operator.options import Options
 from drawbar.operator.telemetry.gauges import Gauges
+from drawbar.operator.telemetry.goodput import GoodputCounters
 from drawbar.operator.telemetry.health import Liveness
 from drawbar.operator.telemetry.metrics import Metrics
 
@@ -110,6 +111,8 @@ class Controller:
         self._tunnels = Tunnels(client)
         self._is_watching = self._is_serving = False
         metrics.registry.register(Gauges(self._jobs, self._watches.caches, self.queue))
+        self._goodput = GoodputCounters(lambda: (each.job for each in self._jobs.all()), self._now)
+        metrics.registry.register(self._goodput)
 
     def why_stuck(self) -> str | None:
         caches = self._watches.caches if self._is_watching else ()
@@ -149,6 +152,7 @@ class Controller:
         kinds = [name for name, cache in self._jobs.caches.items() if cache.synced]
         log.info("serving", extra={"kinds": ",".join(kinds) or "none yet"})
         self._is_serving = True
+        self._goodput.start()
         for stored in sorted(self._jobs.all(), key=_is_running_or_finished):
             self.queue.add(key_of(stored.job))
         workers = asyncio.create_task(self.queue.run(self._reconcile, _WORKERS))
@@ -188,6 +192,7 @@ class Controller:
         log.info("the job is deleted", extra=log_fields(job))
         if not job.policy.managed_elsewhere:
             self._metrics.count_deletion(job.kind, job.namespace)
+        self._goodput.forget(job)
         self.queue.forget(key_of(job))
         self._children.forget_histories(key_of(job))
         if state := self._states.pop(key_of(job), None):

@@ -20,6 +20,7 @@ from drawbar.model.pod import Pod
 from drawbar.model.status import CREATED, FAILED, SUCCEEDED, SUSPENDED, Failure, Finding
 from drawbar.report.blame import with_true_cause
 from drawbar.report.findings import output_findings, stale_status
+from drawbar.report.goodput import Goodput, goodput_of
 from drawbar.report.kept_logs import KeptLogRow
 from drawbar.report.monitor import stuck_since
 from drawbar.report.replicas import LastOutput, ReplicaRow, logged_container, replica_row
@@ -45,6 +46,7 @@ class Report(Struct, frozen=True, rename="camel", kw_only=True):
     replicas: tuple[ReplicaRow, ...] = ()
     failures: tuple[Failure, ...] = ()  # the oldest first
     kept_logs: tuple[KeptLogRow, ...] = ()  # likewise
+    goodput: Goodput | None = None  # unless no operator has seen the job
     unread: tuple[str, ...] = ()  # the evidence that could not be had, and why
 
     @property
@@ -114,6 +116,7 @@ def build_report(
         findings=findings,
         replicas=rows,
         failures=status.failures,
+        goodput=goodput_of(job, pods, now) if status.state else None,
     )
 
 

@@ -142,7 +142,7 @@ def test_a_crash_loop_stays_in_view_between_crashes_and_clears_after_a_good_run(
 def test_a_crash_loop_outlasts_the_kubelets_longest_back_off():
     world = World(pytorch(0)).run()
     for pause in (10, 20, 40, 80, 160, 300, 300):
-        world.wait(2).exit("master-0", 1).settle().restart("master-0", back_off=True)
+        world.wait(2).exit("master-0", 1, "KeyError: 7").settle().restart("master-0", back_off=True)
         world.wait(pause).restart("master-0")
     assert world.wait(119).reasons == ["ReplicaFailed", "CrashLoop"]
     assert [event.reason for event in world.events].count("CrashLoop") == 1

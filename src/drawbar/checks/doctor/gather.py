@@ -11,7 +11,7 @@ import msgspec
 
 from drawbar.apis.registry import APIS, api_of
 from drawbar.apis.trainjob.schemas import TRAIN_JOB
-from drawbar.checks.doctor import operators, rights, rules, webhooks
+from drawbar.checks.doctor import nodes, operators, rights, rules, webhooks
 from drawbar.checks.doctor.operators import Operator, OperatorFacts
 from drawbar.checks.doctor.rights import Permission
 from drawbar.checks.kueue import read_undecodable
@@ -61,6 +61,7 @@ async def examine(connection: Connection) -> list[Diagnostic]:
         operators=operator_facts,
         undecodable_trainjobs=undecodable,
         webhooks=await _webhooks(connection, usable),
+        nodes=await _node_facts(connection, present),
         user_needs=wanted,
         user_lacks=await _denied(client, wanted),
         operators_lack=[await _denied(client, rights.operator_rights(o), o) for o in serving],
@@ -121,6 +122,13 @@ async def _operator_facts(connection: Connection, kinds: Sequence[Kind]) -> Oper
         leaders=leaders,
         jobs=[each for part in jobs if isinstance(part, list) for each in part],
     )
+
+
+async def _node_facts(connection: Connection, kinds: Sequence[Kind]) -> nodes.NodeFacts:
+    readers = ((resource_of(kind), partial(nodes.read_failed_job, kind)) for kind in kinds)
+    lists = await asyncio.gather(*(_list_allowed(connection, *each) for each in readers))
+    unknown = next((why for _, why in lists if why), None)
+    return nodes.NodeFacts(time.time(), [job for jobs, _ in lists for job in jobs], unknown)
 
 
 async def _webhooks(connection: Connection, kinds: Sequence[Kind]) -> webhooks.WebhookFacts:

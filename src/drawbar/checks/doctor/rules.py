@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from drawbar.checks import kueue
 from drawbar.checks.doctor import crds, operators, rights, webhooks
+from drawbar.checks.doctor.nodes import NodeFacts, judge_nodes
 from drawbar.checks.doctor.operators import OperatorFacts
 from drawbar.checks.doctor.rights import Permission
 from drawbar.checks.doctor.webhooks import WebhookFacts
@@ -26,6 +27,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     operators: OperatorFacts
     undecodable_trainjobs: Sequence[str]
     webhooks: WebhookFacts
+    nodes: NodeFacts
     user_needs: Sequence[Permission]
     user_lacks: Sequence[Permission] | Unknown
     operators_lack: Sequence[Sequence[Permission] | Unknown]  # for each of `operators.serving`
@@ -42,6 +44,7 @@ def judge(facts: Facts) -> Iterator[Diagnostic]:
     yield from kueue.judge_kueue(facts.api_groups)
     yield from kueue.judge_undecodable(facts.undecodable_trainjobs)
     yield from webhooks.judge_webhooks(facts.webhooks, found.expected_kinds)
+    yield from judge_nodes(facts.nodes)
     yield rights.judge_user(facts.user_needs, facts.user_lacks)
     yield from map(rights.judge_operator_rights, found.serving, facts.operators_lack)
     if not found.serving:

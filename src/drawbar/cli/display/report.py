@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from drawbar.cli.display.goodput import goodput_paragraphs
 from drawbar.common.durations import format_duration
 from drawbar.common.text import printable
 from drawbar.findings.collector import unnamed_pods
@@ -35,9 +36,12 @@ class ReportText:
     def __str__(self) -> str:
         told = [self.verdict(), self.cause(), self.last_lines(), self.findings()]
         unread = "".join(self.paragraph("Note", gap) for gap in self._report.unread)
-        return "\n".join(
-            filter(None, [*told, self.replicas(), self.failures(), self.kept_logs(), unread])
-        )
+        tables = [self.replicas(), self.failures(), self.kept_logs()]
+        return "\n".join(filter(None, [*told, *tables, self.goodput(), unread]))
+
+    def goodput(self) -> str:
+        paragraphs = goodput_paragraphs(self._report.goodput)
+        return "".join(self.paragraph(label, text) for label, text in paragraphs.items())
 
     def verdict(self) -> str:
         report = self._report

@@ -1,6 +1,7 @@
 // The page of one job: the report first, then the replicas, the failures and the logs.
 
 import { $, choice, empty, h, onChoice, render, renderOptions, stateBadge } from "./dom.js";
+import { goodput } from "./goodput.js";
 import { listen, showClosed, showScope, showStale, showTrouble } from "./live.js";
 import { filterLogs, followLogs } from "./logs.js";
 import { drawTimeline } from "./timeline.js";
@@ -97,6 +98,7 @@ function drawTimed() {
   const time = frozen ?? now();
   render($("heading"), heading(page.row, time));
   render($("report"), report(page.report, isDeleted ? "idle" : page.row.tone, time));
+  render($("goodput"), goodput(page.report.goodput, time));
   drawTimeline(page, time);
 }
 

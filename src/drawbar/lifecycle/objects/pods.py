@@ -8,6 +8,7 @@ from drawbar.frameworks.base import Peers, Variable
 from drawbar.lifecycle.builder import PlanView
 from drawbar.lifecycle.objects import gang, gate
 from drawbar.lifecycle.objects.children import child_metadata
+from drawbar.lifecycle.policies.bad_nodes import with_preference
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.lifecycle.state.templates import template_digest
 from drawbar.model import labels as keys
@@ -32,7 +33,7 @@ class PodMaker:
         for key in (keys.JOB_ROLE, keys.REPLACEMENT):
             self._labels.pop(key, None)
         self._annotations.pop(keys.GATE, None)
-        self._spec = self._shared_spec(template["spec"])
+        self._spec = with_preference(self._shared_spec(template["spec"]), plan)
         self._masters = set(snapshot.policy.masters)
         policy = snapshot.policy.of(role.name)
         self._first = set(snapshot.policy.gate_awaits if policy.waits_at_gate else ())

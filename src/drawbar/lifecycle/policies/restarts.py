@@ -13,7 +13,7 @@ from drawbar.common.backoff import backoff
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.failures import describe
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
-from drawbar.lifecycle.policies import rejections, retry_budget
+from drawbar.lifecycle.policies import bad_nodes, rejections, retry_budget
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.lifecycle.state import new_failures
 from drawbar.lifecycle.state.conditions import mark_failed, mark_restarting, reword
@@ -68,7 +68,8 @@ def mark_if_below_minimum(
     snapshot: Snapshot, plan: PlanBuilder, handled: Sequence[NewFailure]
 ) -> None:
     """Set Restarting if the job cannot train until its failed pods are replaced."""
-    replaced = [f for f in handled if not f.crash and f.replica not in plan.record.lost]
+    gone = (f for f in handled if not (f.crash and f.replica in plan.record.started))
+    replaced = [f for f in gone if f.replica not in plan.record.lost]
     if not replaced:
         return
     left = Counter(r.role for r in plan.record.started - plan.record.lost)
@@ -210,7 +211,8 @@ def _recover_replica(snapshot: Snapshot, plan: PlanBuilder, new: NewFailure) -> 
             plan.add_failure(failure)
             return
         _count(snapshot, plan, failure, times)
-    if new.crash:
+    pods = [plan.current[replica].pod] if replica in plan.current else []
+    if new.crash and not bad_nodes.must_leave(snapshot, plan, pods):
         plan.record.crashes[replica] = new.crash
     else:
         _replace(snapshot, plan, replica)

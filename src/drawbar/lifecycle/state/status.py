@@ -11,6 +11,7 @@ from drawbar.lifecycle.actions import Delete, DeleteJob, Event, Plan, StopPod
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.reads import needed_reads
 from drawbar.lifecycle.snapshot import Snapshot
+from drawbar.lifecycle.state.time_spent import time_spent
 from drawbar.model import labels as keys
 from drawbar.model.status import SUCCEEDED, SUSPENDED, Finding, Memory, ReplicaCounts, Status
 
@@ -58,7 +59,7 @@ def _status(snapshot: Snapshot, plan: PlanBuilder) -> Status:
         findings=findings,
         memory=plan.memory,
     )
-    return plan.status
+    return structs.replace(plan.status, time_spent=time_spent(snapshot, plan))
 
 
 def _count(snapshot: Snapshot, plan: PlanBuilder) -> None:
@@ -141,6 +142,7 @@ def _urgent_part(status: Status) -> Status:
         status,
         replica_statuses=status.replica_statuses if status.holds(SUSPENDED) else None,
         ready="",
+        time_spent=None,
         findings=tuple(Finding(finding.reason, "", "") for finding in status.findings),
         memory=structs.replace(memory, roles=roles, decided_time=None),
     )

@@ -1,5 +1,6 @@
 """The metrics that are read off the watches and the queue at each scrape."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily
 
 from drawbar.findings.catalogue import Reason
+from drawbar.findings.nodes import suspect_nodes
 from drawbar.kube.cache import Cache, State
 from drawbar.kube.queue import WorkQueue
 from drawbar.model.status import CREATED, FAILED, RESTARTING, RUNNING, SUCCEEDED, SUSPENDED
@@ -35,6 +37,10 @@ class Gauges:
         yield _family("drawbar_jobs", "Jobs.", ["framework", "state"], states)
         text = "Jobs with a finding."
         yield _family("drawbar_jobs_with_finding", text, ["reason", "state"], findings)
+        statuses = ((stored.job.uid, stored.job.status) for stored in self._jobs.all())
+        nodes = {(each.node,): len(each.jobs) for each in suspect_nodes(statuses, time.time())}
+        text = "Jobs whose failures began on a node in the last day, for the worst nodes."
+        yield _family("drawbar_node_failed_jobs", text, ["node"], nodes)
         failing = {(cache.resource.plural,): cache.state in _FAILING for cache in self._caches}
         text = "1 while a watch is forbidden or failing. A CRD that is not installed gives 0."
         yield _family("drawbar_watch_failing", text, ["resource"], failing)
