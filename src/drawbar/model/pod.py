@@ -2,12 +2,13 @@
 
 from datetime import datetime
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from drawbar.model import labels as keys
 
 MESH_PROXIES = frozenset({"istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"})
 NEVER_SEEN = "ContainerStatusUnknown"  # the kubelet's made-up exit of a container it cannot find
+_START_ERROR = "unable to start container process: "  # as runc words it, with exit code 128
 
 
 class View(Struct, frozen=True, rename="camel", gc=False):
@@ -121,6 +122,11 @@ class Terminated(View, frozen=True):
     message: str = ""
     started_at: datetime | None = None
     finished_at: datetime | None = None
+
+    def __post_init__(self) -> None:
+        # Under the monitor the container does start, and reports a bad command as runc would.
+        if self.exit_code == 128 and self.message.startswith(_START_ERROR):
+            structs.force_setattr(self, "reason", "StartError")
 
 
 class ContainerState(View, frozen=True):

@@ -136,6 +136,33 @@ def test_an_image_with_no_shell_runs_without_it_and_uses_no_retry(runtime):
     assert not (world.status.failures or world.status.restarts)
 
 
+@pytest.mark.parametrize("fault", ["permission denied", "is a directory"])
+def test_a_command_that_cannot_start_fails_as_it_does_without_the_monitor(fault):
+    def reason(kubelet_reason, before):
+        world = World(monitored_job(restart="Never"), SITE).settle()
+        said = f'{before}unable to start container process: exec: "python": {fault}'
+        world.exit("master-0", 128, said, reason=kubelet_reason).settle()
+        return world.status.reason, [failure.reason for failure in world.status.failures]
+
+    assert reason("Error", "") == reason("StartError", "OCI runtime create failed: ")
+
+
+def test_a_policy_that_refuses_the_monitors_volume_costs_only_the_monitor():
+    said = 'admission webhook "rules" denied the request: volume drawbar-monitor is not allowed'
+    world = World(monitored_job(), SITE)
+    world.refuse = lambda made: (
+        (400, "BadRequest", said) if PORT in made["metadata"].get("annotations", {}) else None
+    )
+    world.run()
+    assert (world.state, world.reasons, monitored(world)) == ("Running", [], [])
+    assert said in annotations(world, "master-0")[FAULT]
+
+
+def test_the_file_policy_keeps_exceptions_out_of_the_termination_message():
+    world = World(monitored_job(terminationMessagePolicy="File"), SITE).settle()
+    assert world.env("master-0")["DRAWBAR_MONITOR_MESSAGE"] == ""
+
+
 def test_pods_on_the_hosts_network_share_no_port():
     def ports(uid):
         job = monitored_job(pod={"hostNetwork": True})

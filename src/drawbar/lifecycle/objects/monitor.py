@@ -22,6 +22,7 @@ from drawbar.model.pod import Pod
 
 _MAX_FAULT_LENGTH = 300
 _QUOTA_NAMES = ("configmaps", "count/configmaps")
+_OUR_ADDITIONS = re.compile("drawbar.monitor|configmap", re.IGNORECASE)
 # As containerd and CRI-O say it.
 _NO_SHELL = re.compile(r'exec: \\?"(?:ba)?sh\\?"|executable file `(?:ba)?sh` not found')
 
@@ -34,7 +35,7 @@ class Delivery:
         self._roles = _roles(snapshot, plan) if replicas and _may_join(snapshot, plan) else []
         self._fault = ""
         if any(replica.role in self._roles for replica in replicas):
-            self._fault = _provide_config_map(snapshot, plan)
+            self._fault = _refused_pod(snapshot) or _provide_config_map(snapshot, plan)
             self._ports = control_ports(snapshot)
 
     def add_to(self, pod: Manifest, replica: Replica) -> Manifest:
@@ -81,6 +82,15 @@ def _may_join(snapshot: Snapshot, plan: PlanView) -> bool:
     roles = _roles(snapshot, plan)
     pods = (state.pod for replica, state in plan.current.items() if replica.role in roles)
     return bool(roles) and all(map(control_port, pods))
+
+
+def _refused_pod(snapshot: Snapshot) -> str:
+    """Why a pod was refused, if the answer names something that the monitor adds to it."""
+    for refusal in snapshot.observed.refusals:
+        is_of_pod = (refusal.verb, refusal.kind) == ("create", "Pod")
+        if is_of_pod and _OUR_ADDITIONS.search(refusal.message):
+            return f"the API server refused a pod with it: {refusal.message}"
+    return ""
 
 
 def _provide_config_map(snapshot: Snapshot, plan: PlanBuilder) -> str:
