@@ -119,13 +119,17 @@ def tasks_of(pid):
 
 def start_up(pods):
     """Seconds from the start of the container to the program's first line."""
-    seconds = {False: [], True: []}
+    seconds, used = {False: [], True: []}, {False: 0, True: 0}
     for wrapped in (False, True) * STARTS:
         to, began = link(), time.monotonic()
         command = ["python", "-c", "import time; print(time.monotonic())"]
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         seconds[wrapped].append(float(pods.run(command, to=to, wrapped=wrapped)[1]) - began)
+        used[wrapped] += sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     plain, monitored = (statistics.median(seconds[wrapped]) for wrapped in (False, True))
     print(f"Start-up: {plain:.3f} s plain, {monitored:.3f} s monitored")
+    added = (used[True] - used[False]) / STARTS
+    print(f"That adds {added:.3f} s of CPU, with the agent, for which the program does not wait")
     return [("added to start-up, s", monitored - plain, TARGET_START_SECONDS)]
 
 
@@ -207,10 +211,14 @@ def verdict(pods, count):
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     with contextlib.ExitStack() as stack:
         began, agent = time.monotonic(), agent_of(process)
-        peers = [
-            stack.enter_context(Peer(lead.star_port, wire.STAR, replica=f"worker-{n}", attempt=""))
-            for n in range(count)
-        ]
+        peers, spoke = [], began
+        for n in range(count):
+            peer = Peer(lead.star_port, wire.STAR, replica=f"worker-{n}", attempt="")
+            peers.append(stack.enter_context(peer))
+            if time.monotonic() > spoke + 10:  # the lead drops a pod that stays silent
+                spoke = time.monotonic()
+                for peer in peers:
+                    peer.send({"type": "sample", "sample": {"ranks": []}})
         assert all(peer.receive() == {"type": "welcome"} for peer in peers)
         print(f"{count} pods joined, one after another, in {time.monotonic() - began:.1f} s")
 
@@ -234,19 +242,21 @@ def verdict(pods, count):
             send_samples(step, round(time.monotonic() - hung, 1))
             if first.select(0.9):
                 break
-        asked = time.monotonic()
+        asked, used = time.monotonic(), cpu_seconds(*tasks_of(agent))
         time.sleep(ASK_SECONDS)
         for rank, (peer, (_, details)) in enumerate(zip(peers, played, strict=True)):
             own = {"ranks": [{**details, "rank": rank, "world": count}]}
             peer.send({"type": "details", "id": peer.receive()["id"], "details": own})
         report = eventually(lambda: _stuck_report(lead), interval=0.02)
         replicas = {f"worker-{n}": Replica(f"train-worker-{n}") for n in range(count)}
+        used = cpu_seconds(*tasks_of(agent)) - used - time.process_time()
         (found,) = diagnose(report, replicas)
-        now = time.monotonic()
+        now, used = time.monotonic(), used + time.process_time()
         peak = kilobytes(agent, "status", "VmHWM") * 1024 / 1e6
     assert found.pods[0] == f"train-worker-{guilty}", found
     print(f"{found.reason.name}: {found.message}")
     print(f"That was {now - hung:.1f} s after the last step. The agent's peak was {peak:.0f} MB")
+    print(f"The verdict took {used:.2f} s of CPU, in the agent and the diagnosis")
     return [("from the lead's suspicion to the verdict, s", now - asked, TARGET_VERDICT_SECONDS)]
 
 
