@@ -146,9 +146,25 @@ def test_process_1_reaps_orphans_and_is_not_taken_for_the_program(pods, as_proce
         "[ $PPID = 1 ] || exit;"
         "orphan=`sleep 0.05 >/dev/null & echo $!`; while [ -e /proc/$orphan ]; do sleep 0.05; done;"
         "pkill pytho[n]; pkill -f superviso[r]; kill -9 -1 2>&-;"
-        "sleep 0.1; echo alive; kill -ABRT $$$$"
+        "sleep 0.1; echo alive; kill -ABRT $$"
     )
-    assert pods.run(["sh", "-c", script], before=as_process_1) == (134, "alive\n", "")
+    (pods.scratch / "run.sh").write_text(script)
+    assert pods.run(["sh", "run.sh"], before=as_process_1) == (134, "alive\n", "")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "trap 'kill 0' EXIT; sleep 60 &",
+        "sleep 60 & pkill -f 'sleep 60'",
+        "sleep 60 & pgrep -f 'sleep 60' | xargs kill",
+    ],
+)
+def test_a_script_whose_clean_up_would_kill_itself_stays_process_1(pods, as_process_1, script):
+    command = ["sh", "-c", f"exec 2>&-; {IS_MONITORED}; {script}\nexit 5"]
+    options = {"before": [*as_process_1, "setsid"]}
+    assert pods.run(command, wrapped=False, **options) == (5, "\n", "")
+    assert pods.run(command, **options) == (5, "monitored\n", "")
 
 
 def test_the_command_owns_the_terminal(pods):

@@ -27,7 +27,7 @@ drawbar_find_python() {
     return 1
 }
 
-# Runs the command with no monitor. Some shells drop variables with names such as `a.b`.
+# Runs the command with no supervisor. Some shells drop variables with names such as `a.b`.
 drawbar_run_plain() {
     drawbar_names=' '
     drawbar_count=$#
@@ -52,16 +52,29 @@ drawbar_run_plain() {
     [ $# = "$drawbar_count" ] || exec env "$@"
 }
 
+# A script's `pkill -f NAME` or `kill 0` hits the script too, and only process 1 survives that.
+drawbar_needs_process_1() {
+    [ $$ = 1 ] || return 1
+    case "$*" in
+        *pkill* | *killall* | *killpg* | *'kill 0'* | *'kill -- -'*) return 0 ;;
+        *grep*kill* | *kill*grep*) return 0 ;;
+    esac
+    return 1
+}
+
 drawbar_main=$DRAWBAR_MONITOR_FOLDER/supervisor.py
 drawbar_blocked=0 drawbar_ignored=0
-if ! { drawbar_read_signals && drawbar_find_python "${1:-}"; } 2> /dev/null; then
-    [ $# = 0 ] || drawbar_run_plain "$@"
-elif [ $# != 0 ]; then
-    export DRAWBAR_MONITOR_START="$drawbar_blocked $drawbar_ignored $drawbar_changes"
-    exec "$drawbar_python" -I -S "$drawbar_main" run "$@"
-# Katib has made the command part of this shell's script. Its collector needs this shell to stay
-# the container's first process, with one child, so the monitor runs beside it.
-elif drawbar_socket=$("$drawbar_python" -I -S "$drawbar_main" beside $$ < /dev/null 2> /dev/null); then
-    export DRAWBAR_MONITOR_SOCKET="$drawbar_socket"
-    export PYTHONPATH="$DRAWBAR_MONITOR_FOLDER/monitor.zip/hook${PYTHONPATH:+:}${PYTHONPATH:-/}"
+if { drawbar_read_signals && drawbar_find_python "${1:-}"; } 2> /dev/null; then
+    if [ $# != 0 ] && ! drawbar_needs_process_1 "$@"; then
+        export DRAWBAR_MONITOR_START="$drawbar_blocked $drawbar_ignored $drawbar_changes"
+        exec "$drawbar_python" -I -S "$drawbar_main" run "$@"
+    fi
+    # This process must stay the container's first, so the monitor runs beside it. With no "$@",
+    # Katib has made the command part of this shell's script, and its collector looks for the shell.
+    if drawbar_socket=$("$drawbar_python" -I -S "$drawbar_main" beside $$ < /dev/null 2> /dev/null)
+    then
+        export DRAWBAR_MONITOR_SOCKET="$drawbar_socket"
+        export PYTHONPATH="$DRAWBAR_MONITOR_FOLDER/monitor.zip/hook${PYTHONPATH:+:}${PYTHONPATH:-/}"
+    fi
 fi
+[ $# = 0 ] || drawbar_run_plain "$@"
