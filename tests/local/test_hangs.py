@@ -67,6 +67,7 @@ def test_a_call_that_only_rank_0_makes(project, text, call):
 def test_a_slow_import_a_download_and_a_long_end_raise_no_finding(project):
     program(project, "models", "import os, time\ntime.sleep(35 * int(os.environ['RANK']))")
     process = start(project, "slow", program(project, "slow", programs.SLOW_START))
+    process.wait(600)
     assert findings(project.finish(process)) == []
 
 
