@@ -6,11 +6,27 @@ import pytest
 import yaml
 
 from tests.local.project import EXAMPLES, holder, said
-from tests.support.jobs import role
+from tests.support.environments import environment
+from tests.support.jobs import manifest, role
 from tests.support.mpi import assert_trained, mpi, mpi_environment, over_ssh
 
 EXAMPLE = EXAMPLES / "mpi/job.yaml"
 KUBEXEC = '"$OMPI_MCA_plm_rsh_agent"'
+HANGS = """\
+import os, time, torch, torch.distributed as dist
+rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+for step in range(10):
+    dist.all_reduce(torch.ones(1))
+    if (rank, step) == (1, 5):
+        time.sleep(600)
+"""
+WAITS = """\
+import time
+from mpi4py.MPI import COMM_WORLD as world
+time.sleep(30 * world.rank)
+print(f"sum {world.allreduce(1)}")
+"""
 
 
 def scripted(script, worker=None):
@@ -77,3 +93,31 @@ def test_daemons_that_the_launcher_started_in_workers_are_stopped_with_it(projec
     assert any("sleep 300" in line for line in project.processes())
     process.send_signal(signal.SIGINT)
     project.finish(process, 130)  # which checks that no process is left
+
+
+def launcher_alone(project, program):
+    (project.root / "ranks.py").write_text(program)
+    mpirun = mpi_environment("openmpi5") / "bin/mpirun"
+    command = [str(mpirun), "--allow-run-as-root", "--bind-to", "none", "python", "ranks.py"]
+    return manifest(
+        "MPIJob",
+        Launcher=role(command=command),
+        spec={"slotsPerWorker": 2, "runLauncherAsWorker": True},
+        policy={"backoffLimit": 0},
+        settings={"monitor": "true", "hang-timeout": "1s"},
+    ) | {"apiVersion": "kubeflow.org/v2beta1"}
+
+
+@pytest.mark.frameworks
+@pytest.mark.long
+def test_a_rank_that_hangs_in_the_launcher_is_named(project):
+    done = project.run(launcher_alone(project, HANGS), "--python", environment("torch"), status=1)
+    cause = " ".join(done.stdout.partition("Cause:")[2].split())
+    assert "for rank 1 (job-launcher on localhost), which is at ranks.py:7" in cause
+
+
+@pytest.mark.frameworks
+@pytest.mark.long
+def test_a_long_wait_in_mpi4py_is_not_taken_for_a_hang(project):
+    done = project.run(launcher_alone(project, WAITS), "--python", mpi_environment("openmpi5"))
+    assert said(done.stdout, "launcher").count("sum 2") == 2

@@ -116,7 +116,7 @@ class MPI(Framework):
     def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
         if replica != LAUNCHER:
             return
-        forced = {**_FORCED, **(_ONE_HOST if peers.is_local and job.count("Worker") else {})}
+        forced = {**_FORCED, **(_ONE_HOST if peers.is_local and _has_hosts(job) else {})}
         pod = job.role("Launcher").pod_spec
         defaults = {
             **_DEFAULTS,
@@ -180,9 +180,13 @@ class MPI(Framework):
             files.HYDRA_HOSTFILE: files.hydra_hostfile(hosts, slots(job)),
             files.DISCOVERY: files.discovery([f"{h}:{slots(job)}" for h in own + sorted(running)]),
         }
-        if site.loopback and job.count("Worker"):
+        if site.loopback and hosts:
             data |= files.one_machine(route, hosts, slots(job))
         return {**head(job, "v1", "ConfigMap", f"{job.name}-config"), "data": data}
+
+
+def _has_hosts(job: Job) -> bool:
+    return bool(job.count("Worker")) or launcher_computes(job)
 
 
 def hidden_gpus(job: Job) -> dict[str, str]:
