@@ -8,6 +8,7 @@ from drawbar.apis.registry import lint_job, read_job
 from drawbar.model.site import Site
 from tests.support.jobs import role
 from tests.support.mpi import mpi, over_ssh
+from tests.support.trainjob import mpi_runtime, trainjob, world_of
 from tests.support.world import World
 
 PREFIX = "training.kubeflow.org"
@@ -100,6 +101,16 @@ def test_the_launcher_waits_for_sshd_and_then_for_dns():
     assert file_of(world, "addresses").split()[::2] == discovered(world) == HOSTS[:1]
     world.set_condition("worker-1", "Ready", "True")
     assert not world.settle().is_gated("launcher")
+
+
+@pytest.mark.parametrize("computes", [False, True])
+def test_a_launcher_that_is_a_host_awaits_its_own_name_even_alone(computes):
+    job = over_ssh(spec={"runLauncherAsWorker": computes})
+    del job["spec"]["mpiReplicaSpecs"]["Worker"]
+    its_runtime = mpi_runtime(runLauncherAsNode=computes)
+    worlds = {"launcher": World(job), "launcher-0-0": world_of(trainjob(1), its_runtime)}
+    for pod, world in worlds.items():
+        assert ("drawbar-dns" in inits(world.run(), pod)) == computes
 
 
 def test_workers_that_have_not_started_are_not_said_to_run():

@@ -15,12 +15,12 @@ from drawbar.frameworks.mpi import pods as mpi_pods
 from drawbar.frameworks.mpi.framework import LAUNCHER, MPI, head, hidden_gpus, too_many_hosts
 from drawbar.frameworks.mpi.launcher import launcher_computes, slots
 from drawbar.frameworks.mpi.lint import differences_over_ssh, lint_over_ssh
+from drawbar.frameworks.mpi.waits import USUAL_DOMAIN
 from drawbar.model import labels as keys
 from drawbar.model.job import Job, Replica, Role
 from drawbar.model.kind import Manifest
 from drawbar.model.pod import Pod
 from drawbar.model.policy import JobPolicy, RolePolicy
-from drawbar.model.settings import read_settings
 from drawbar.model.site import Site
 
 DEFAULTS = {
@@ -33,7 +33,6 @@ DEFAULTS = {
 _SSHD = ["/usr/sbin/sshd", "-De"]
 _KEY_VOLUME = "ssh-auth"
 _HOSTFILE = f"{files.FOLDER}/{files.HOSTFILE}"
-_USUAL_DOMAIN = "cluster.local"
 _JOB_NAMES = ("batch.kubernetes.io/job-name", "job-name")  # as on the pod of a Job
 _READY_HINT = "check that it starts an SSH server, and any readiness probe"
 _PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
@@ -96,7 +95,7 @@ class MPIOverSSH(MPI):
             message = f"got {shown(folder)}; write the user's .ssh folder, beginning with /"
             yield Diagnostic("spec.sshAuthMountPath", message)
         if job.count("Worker"):
-            last = _host(job, job.members("Worker")[-1], Site(cluster_domain=_USUAL_DOMAIN))
+            last = _host(job, job.members("Worker")[-1], Site(cluster_domain=USUAL_DOMAIN))
             yield from too_many_hosts(job, last)
 
     def ignored_fields(self, job: Job) -> Iterator[Diagnostic]:
@@ -118,7 +117,7 @@ class MPIOverSSH(MPI):
         else:
             if not (first.get("command") or first.get("args")):
                 first = {**first, "command": _SSHD}
-            if _waits(job, site):
+            if waits.are_wanted(job, site):
                 first = {"startupProbe": waits.sshd_probe(), **first}
             spec["dnsConfig"] = _searching_own_domain(job, spec.get("dnsConfig") or {}, site)
         if spec.get("hostNetwork"):
@@ -138,19 +137,14 @@ class MPIOverSSH(MPI):
         return {**pod, "metadata": {**pod["metadata"], "labels": labels}, "spec": spec}
 
     def _awaiting_dns(self, spec: Manifest, job: Job, site: Site) -> Manifest:
-        has_no_shell = job.status.memory and "Launcher" in job.status.memory.ungated
-        if site.loopback or has_no_shell or not (job.count("Worker") and _waits(job, site)):
-            return spec
+        workers = self.policy(job).gate_quorum or job.count("Worker")
         # Intel MPI and MPICH dial the Launcher by name, and Open MPI looks up every host.
-        is_named = launcher_computes(job) or job.options["mpiImplementation"] != "OpenMPI"
-        last = waits.dns_container(
-            job.role("Launcher"),
-            mpi_pods.CONFIG_MOUNT,
-            count=self.policy(job).gate_quorum or job.count("Worker"),
-            own=_host(job, LAUNCHER, site) if is_named else "",
-            domain="" if site.cluster_domain else f".{_USUAL_DOMAIN}",
-        )
-        return {**spec, "initContainers": [*spec.get("initContainers", ()), last]}
+        is_dialled = workers and job.options["mpiImplementation"] != "OpenMPI"
+        own = _host(job, LAUNCHER, site) if is_dialled or launcher_computes(job) else ""
+        if not (waits.are_wanted(job, site) and (workers or own)):
+            return spec
+        launcher, domain = job.role("Launcher"), "" if site.cluster_domain else f".{USUAL_DOMAIN}"
+        return waits.awaiting_dns(spec, job, launcher, own=own, domain=domain, workers=workers)
 
     def children(self, job: Job, pods: Mapping[Replica, Pod], site: Site) -> Iterator[ChildSpec]:
         if site.loopback:
@@ -163,10 +157,6 @@ class MPIOverSSH(MPI):
         # Not immutable, or a kubelet could go on giving out an earlier job's Secret of this name.
         name = f"{job.name}-ssh"
         yield ChildSpec(ssh.secret(name) | head(job, "v1", "Secret", name), Lifetime.CREATE_ONLY)
-
-
-def _waits(job: Job, site: Site) -> bool:
-    return read_settings(job.annotations, site.defaults)[0].start_gate
 
 
 def _host(job: Job, replica: Replica, site: Site) -> str:
@@ -206,7 +196,7 @@ def _config_volume(job: Job) -> Manifest:
 
 def _searching_own_domain(job: Job, config: Manifest, site: Site) -> Manifest:
     """Intel MPI and MPICH dial the Launcher by its short name."""
-    own = f"{job.name}.{job.namespace}.svc.{site.cluster_domain or _USUAL_DOMAIN}"
+    own = f"{job.name}.{job.namespace}.svc.{site.cluster_domain or USUAL_DOMAIN}"
     given = config.get("searches") or []
     return config if own in given else {**config, "searches": [*given, own]}
 

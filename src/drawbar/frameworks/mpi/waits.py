@@ -7,11 +7,15 @@ init container waits for DNS. Neither needs to know the port, and both give up i
 from collections.abc import Mapping
 
 from drawbar.frameworks.mpi import files
-from drawbar.model.job import Role
+from drawbar.frameworks.mpi.pods import CONFIG_MOUNT
+from drawbar.model.job import Job, Role
 from drawbar.model.kind import Manifest
+from drawbar.model.settings import read_settings
+from drawbar.model.site import Site
 
 ADDRESSES = "addresses"  # a file in /etc/mpi
 DNS_CONTAINER = "drawbar-dns"
+USUAL_DOMAIN = "cluster.local"
 SSHD_MINUTES = 10  # then the Worker counts as started, since it may never have meant to run one
 _DNS_SECONDS = 35  # by then cluster DNS has dropped every answer that it had cached
 
@@ -28,7 +32,7 @@ _SSHD_LISTENS = (
 )
 # A name is looked up only once its pod has an address, as DNS would cache the miss. It is asked
 # three times, because each DNS server has its own cache of the last attempt's addresses.
-_NAMES_RESOLVE = """\
+_FUNCTIONS = """\
 trap 'exit 143' TERM INT
 end=$(($(date +%s) + {seconds}))
 pause() {{
@@ -44,11 +48,17 @@ resolves() {{
 await() {{
   for try in 1 2 3; do until resolves "$1" "$2"; do pause "DNS to give $1 as $2"; done; done
 }}
+"""
+_WORKERS_RESOLVE = """\
 until [ "$(grep -c . {file})" -ge {count} ]; do pause "the addresses of the Workers"; done
 while read -r host address; do await "$host" "$address"; done < {file}
 """
 # The kubelet reports the pod's address only after it has started this container.
 _OWN_NAME_RESOLVES = 'sleep 2\nawait {host} "$POD_IP"\n'
+
+
+def are_wanted(job: Job, site: Site) -> bool:
+    return not site.loopback and read_settings(job.annotations, site.defaults)[0].start_gate
 
 
 def sshd_probe() -> Manifest:
@@ -61,20 +71,29 @@ def addresses(by_host: Mapping[str, str]) -> str:
     return "".join(f"{host} {address}\n" for host, address in by_host.items())
 
 
-def dns_container(role: Role, mount: Manifest, count: int, own: str, domain: str) -> Manifest:
-    """Waits for the names of `count` Workers, and for the Launcher's `own` if that is given.
+def awaiting_dns(
+    spec: Manifest, job: Job, role: Role, *, own: str, domain: str, workers: int = 0
+) -> Manifest:
+    """A launcher's spec with a last init container, which waits for names to resolve.
 
-    `domain` completes a name for `nslookup`, which does not always search.
+    They are those of so many `workers`, and its `own` if that is given. `domain` completes a name
+    for `nslookup`, which does not always search.
     """
-    place = {"file": f"{files.FOLDER}/{ADDRESSES}", "domain": domain}
-    script = _NAMES_RESOLVE.format(seconds=_DNS_SECONDS, count=count, **place)
-    return {
+    if job.status.memory and role.name in job.status.memory.ungated:  # the image has no shell
+        return spec
+    script = _FUNCTIONS.format(seconds=_DNS_SECONDS, domain=domain)
+    if workers:
+        script += _WORKERS_RESOLVE.format(file=f"{files.FOLDER}/{ADDRESSES}", count=workers)
+    if own:
+        script += _OWN_NAME_RESOLVES.format(host=own)
+    last = {
         "name": DNS_CONTAINER,
         **role.like_trainer,
-        "command": _shell(script + (_OWN_NAME_RESOLVES.format(host=own) if own else "")),
+        "command": _shell(script),
         "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
-        "volumeMounts": [mount],
+        **({"volumeMounts": [CONFIG_MOUNT]} if workers else {}),
     }
+    return {**spec, "initContainers": [*spec.get("initContainers", ()), last]}
 
 
 def _shell(script: str) -> list[str]:

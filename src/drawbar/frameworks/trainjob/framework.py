@@ -136,11 +136,11 @@ class TrainJob(Framework):
             "annotations": {**metadata.get("annotations", {}), **shared},
         }
         spec |= {"hostname": metadata["name"], "subdomain": job.naming.subdomain}
-        if setup_of(job).policy == "mpi" and (known := ssh.known_addresses(replica, peers)):
-            spec["hostAliases"] = [*spec.get("hostAliases", ()), *known]
         for field in ("initContainers", "containers"):
             if field in spec:
                 spec[field] = [_with_env(each, replica, peers) for each in spec[field]]
+        if setup_of(job).policy == "mpi":
+            spec = ssh.resolving_hosts(spec, replica, peers)
         return {**pod, "metadata": metadata, "spec": spec}
 
 

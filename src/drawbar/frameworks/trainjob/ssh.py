@@ -6,6 +6,7 @@ from drawbar.common.merge import merged
 from drawbar.frameworks.base import Peers, Variable
 from drawbar.frameworks.mpi import ssh
 from drawbar.frameworks.mpi.files import FOLDER, HOSTFILE, hostfile
+from drawbar.frameworks.mpi.waits import USUAL_DOMAIN, are_wanted, awaiting_dns
 from drawbar.frameworks.trainjob import processes, terms
 from drawbar.frameworks.trainjob.setup import setup_of, trainer_spec
 from drawbar.model.job import Job, Replica, Role
@@ -67,8 +68,17 @@ def template(job: Job, role: Role, *, is_local: bool) -> Manifest:
     return merged(role.template, {"spec": {"volumes": volumes, "containers": [container]}})
 
 
-def known_addresses(replica: Replica, peers: Peers) -> list[Manifest]:
-    """The launcher's `hostAliases`. DNS would give it the last attempt's nodes for 30 s."""
-    if replica.role != setup_of(peers.job).trainer or peers.is_local:
-        return []
-    return [{"ip": ip, "hostnames": [peers.name(node)]} for node, ip in peers.addresses.items()]
+def resolving_hosts(spec: Manifest, replica: Replica, peers: Peers) -> Manifest:
+    """A pod's spec, so that the launcher's `mpirun` can look up every host as it starts."""
+    job, setup, site = peers.job, setup_of(peers.job), peers.site
+    if replica.role != setup.trainer or peers.is_local:
+        return spec
+    # DNS would give it the last attempt's nodes for 30 s.
+    if known := [{"ip": ip, "hostnames": [peers.name(n)]} for n, ip in peers.addresses.items()]:
+        spec = {**spec, "hostAliases": [*spec.get("hostAliases", ()), *known]}
+    # Open MPI 4 dials a host whose name it cannot resolve to its own address, and fails.
+    is_published = setup.part("network").get("publishNotReadyAddresses", True)
+    if not (setup.settings.get("runLauncherAsNode") and is_published and are_wanted(job, site)):
+        return spec
+    domain = f".{job.namespace}.svc.{site.cluster_domain or USUAL_DOMAIN}"
+    return awaiting_dns(spec, job, job.role(replica.role), own=peers.name(replica), domain=domain)
