@@ -132,9 +132,10 @@ def build(
         if not re.fullmatch(_OBJECT_NAME, queue):
             stop(f"--queue: got {queue!r}; give a name from `kubectl get localqueues`")
         manifest = merged(manifest, {"metadata": {"labels": {QUEUE_LABEL: queue}}})
-    if (limit := flags.hang_timeout) is not None:
-        read_flag("hang-timeout", partial(with_setting, Settings(), "hang-timeout"), limit)
-        manifest = merged(manifest, {"metadata": {"annotations": {f"{PREFIX}hang-timeout": limit}}})
+    for name, text in (("hang-timeout", flags.hang_timeout), ("restart", flags.restart)):
+        if text is not None:
+            read_flag(name, partial(with_setting, Settings(), name), text)
+            manifest = merged(manifest, {"metadata": {"annotations": {f"{PREFIX}{name}": text}}})
     job, command = _read_valid(manifest, others), () if script else words
     with stop_on(Uneditable):
         manifest = with_overrides(manifest, job, variables=variables, image=image, command=command)

@@ -79,6 +79,9 @@ Retries = Annotated[
 HangTimeout = Annotated[
     str | None, flag("DURATION", "Fail an attempt whose ranks are stuck for this long: 10m.")
 ]
+Restart = Annotated[
+    str | None, flag("HOW", "How a failed job restarts: in-place, group or replica.", "--restart")
+]
 Code = Annotated[
     Path | None, flag("DIR", "The folder of code, which becomes the working directory.")
 ]
@@ -119,6 +122,7 @@ class JobFlags(ScriptFlags):
     image: str | None
     queue: str | None
     hang_timeout: str | None
+    restart: str | None
     with_files: list[str] | None
 
     @classmethod

@@ -22,6 +22,7 @@ from drawbar.lifecycle.state.clocks import server_time
 from drawbar.model.job import Job
 from drawbar.model.observed import PodEvent
 from drawbar.model.pod import Pod
+from drawbar.model.runs import latest_run
 from drawbar.report.replicas import LastOutput, logged_container
 
 T = TypeVar("T")
@@ -117,7 +118,7 @@ def parse_log(log: bytes) -> LastOutput:
                 raise KubeError(line[:200]) from None
             text = line
         lines.append(text.rstrip("\r").rpartition("\r")[2])
-    return LastOutput(tail("\n".join(lines), _KEPT_BYTES), time)
+    return LastOutput(tail(latest_run("\n".join(lines)), _KEPT_BYTES), time)
 
 
 async def gather(pods: Sequence[Pod], read: Callable[[Pod], Awaitable[T | None]]) -> Gathered[T]:

@@ -195,11 +195,13 @@ def _deleted_pod_periods(
     replica: Replica, pod: Pod | None, attempts: Sequence[Attempt], failures: Sequence[Failure]
 ) -> Iterator[tuple[float, float]]:
     labels = pod.metadata.labels if pod else None
+    made = seconds_of(pod.metadata.creation_timestamp) if pod else 0
     for attempt in attempts:
         if replica.number >= attempt.replicas.get(replica.role, 0):
             continue
-        is_here = labels and (labels.attempt or "0") == str(attempt.number)
-        if is_here and labels and labels.replacement == "0":
+        first = (labels.attempt or "0") if labels else ""
+        is_here = first.isdecimal() and int(first[:9]) <= attempt.number  # it may span several
+        if is_here and labels and (labels.replacement == "0" or made < attempt.start + 1):
             continue
         ends = [each.time.timestamp() for each in failures if each.attempt == attempt.number]
         if ends:

@@ -197,6 +197,10 @@ class Reason(Enum):
         "other nodes.",
         blocks=False,
     )
+    RestartedInNewPods = Entry(
+        "The job has drawbar/restart: in-place, and its last restart had to give up the pods.",
+        blocks=False,
+    )
     EditNotApplied = Entry(
         "A template was edited, and pods that were made before still have the old one.",
         blocks=False,

@@ -1,6 +1,7 @@
 """Chooses between a container's log and its termination message, as the record of why it ended."""
 
 from drawbar.findings.logs import Cause, excerpt, read_cause
+from drawbar.model.runs import latest_run
 from drawbar.model.status import MAX_OUTPUT_BYTES
 
 _COMPARED_LINES = 3
@@ -9,6 +10,7 @@ _COMPARED_CHARACTERS = 200  # of each line's end, as a message may begin in the 
 
 def best_output(log: str, message: str) -> str:
     """An excerpt of the log, or of the message if that says more. Slow for a long log."""
+    log, message = latest_run(log), latest_run(message)
     from_log, from_message = excerpt(log, MAX_OUTPUT_BYTES), excerpt(message, MAX_OUTPUT_BYTES)
     if not from_log.strip():
         return from_message

@@ -9,6 +9,7 @@ from drawbar.model.kind import Manifest
 from drawbar.model.logs import LogSource
 from drawbar.model.monitor_link import Listening
 from drawbar.model.probes import EventsKey
+from drawbar.model.runs import Orders
 from drawbar.model.status import Status
 
 
@@ -80,7 +81,6 @@ class KeepLog(Struct, frozen=True):
 
     source: LogSource
     tail: Tail
-    since: float = 0  # on the node's clock; earlier lines belong to another attempt
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -102,6 +102,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     ask_events: tuple[str, ...] = ()  # names of pods whose latest Event would explain a wait
     ask_output: bool = False  # whether `Observed.output` is due
     listening: Listening | None = None  # whose reports belong in `Observed.monitor`
+    orders: Orders | None = None  # to send once the status is written, and until the next plan
 
     @property
     def actions(self) -> list[Action]:

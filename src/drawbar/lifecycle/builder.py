@@ -4,7 +4,7 @@ A function that only asks a question takes a `PlanView`, which has no way to cha
 an action or set a timer. One that decides something takes the `PlanBuilder`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from functools import cached_property
 from typing import TypedDict, Unpack
@@ -23,6 +23,7 @@ from drawbar.model.logs import LogKey, LogSource
 from drawbar.model.monitor_link import Listening
 from drawbar.model.pod import Pod
 from drawbar.model.probes import EventsKey
+from drawbar.model.runs import Orders
 from drawbar.model.status import Failure, moment, seconds_of
 
 _RESIZE_SECONDS = 60  # the pods that a resize adds are made within this
@@ -47,6 +48,7 @@ class _StatusFields(TypedDict, total=False):
 
 class _MemoryFields(TypedDict, total=False):
     roles: dict[str, stored.RoleMemory]
+    generation: int | None
     attempt_time: datetime | None
     running_time: datetime | None
     gate_time: datetime | None
@@ -67,17 +69,24 @@ class PlanView:
     def __init__(self, snapshot: Snapshot) -> None:
         self.status = snapshot.job.status
         self.memory = self.status.memory or stored.Memory()
-        self.attempt = self.status.attempt or 0
+        self.attempt = self.status.attempt or 0  # counts the runs of the program
+        self.generation = self.status.generation_of(self.attempt)  # and this, the sets of pods
         self.record = AttemptRecord.read(self.memory.roles)
         self.refusals = snapshot.open_refusals()
-        self.current: dict[Replica, ReplicaState] = {}  # the pods of this attempt
+        self.current: dict[Replica, ReplicaState] = {}  # the pods of this generation
         self.departed: dict[Replica, ReplicaState] = {}  # those of them that are gone
+        self.held: dict[Replica, LogSource] = {}  # exits that only the monitor has reported
         self.stale: list[Pod] = []  # all other pods, which are only deleted
         self.listening: Listening | None = None
 
     @property
     def is_success_decided(self) -> bool:
         return self.memory.decided_time is not None
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether this attempt keeps the pods, and waits for the last one's programs to stop."""
+        return self.generation < self.attempt and not self.memory.attempt_time
 
     def state_of(self, replica: Replica) -> ReplicaState | None:
         return self.current.get(replica) or self.departed.get(replica)
@@ -111,6 +120,7 @@ class PlanBuilder(PlanView):
         self.wake: float | None = None
         self.ask_events: list[str] = []
         self.ask_output = False
+        self.orders: Orders | None = None
         self.needs_pod_list = False
         self.wanted_logs: dict[LogKey, LogSource] = {}
         self.wanted_events: set[EventsKey] = set()
@@ -134,20 +144,33 @@ class PlanBuilder(PlanView):
         self.set_status(failures=(*self.status.failures, failure)[-stored.MAX_FAILURES :])
 
     def begin_attempt(self, delay_seconds: float = 0, *, from_scratch: bool = False) -> None:
+        """Begin an attempt in new pods."""
+        self._end_attempt(delay_seconds, from_scratch=from_scratch)
+        self.begin_generation()
+
+    def begin_attempt_in_place(
+        self, kept: Collection[Replica], delay_seconds: float, *, from_scratch: bool
+    ) -> None:
+        """Begin an attempt in which these replicas keep their pods, and the rest get new ones."""
+        before = self.record
+        self._end_attempt(delay_seconds, from_scratch=from_scratch)
+        self.record.sizes, self.record.replaced = before.sizes, before.replaced
+        self.record.restarting = set(kept)
+        for replica in self._snapshot.names.keys() - self.record.restarting:
+            self.replace(replica)
+        self.record.started |= self.record.succeeded
+        for replica, state in self.current.items():  # its exit, if any, was the last attempt's
+            self.current[replica] = structs.replace(
+                state, is_running=True, ended=None, failure=None
+            )
+
+    def begin_generation(self) -> None:
         """Make every pod stale. They are deleted once the status that says so is written."""
-        snapshot = self._snapshot
-        if began := self.memory.attempt_time:
-            ran, sizes = self.memory.running_time, dict(self.record.sizes)
-            past = stored.PastAttempt(self.attempt, began, moment(snapshot.now), ran, sizes)
-            attempts = (*self.status.past_attempts, past)
-            self.set_status(past_attempts=attempts[-stored.MAX_PAST_ATTEMPTS :])
-        self.attempt += 1
-        self.record = AttemptRecord() if from_scratch or not snapshot.roles else self._kept_work()
-        self.current, self.departed, self.refusals = {}, {}, []
-        self.stale, self.listening = list(snapshot.observed.pods.values()), None
-        self.set_memory(attempt_time=None, running_time=None, gate_time=None, resize_time=None)
-        self.set_memory(follows_failure=False)
-        self.delay_pods(delay_seconds)
+        self.generation, done = self.attempt, self.record.succeeded
+        sizes = self.record.sizes if done else {}
+        self.record = AttemptRecord(sizes=sizes, started=set(done), succeeded=done)
+        self.current, self.departed = {}, {}
+        self.stale = list(self._snapshot.observed.pods.values())
 
     def replace(self, replica: Replica) -> None:
         """Make one replica's pod stale, so that it gets a new one."""
@@ -177,9 +200,25 @@ class PlanBuilder(PlanView):
         self.needs_pod_list |= is_behind
         return is_behind
 
-    def _kept_work(self) -> AttemptRecord:
-        job, succeeded = self._snapshot.job, self.record.succeeded
-        roles = (r.members for r in job.roles if self._snapshot.policy.of(r.name).keeps_success)
-        done = {r for members in roles if succeeded.issuperset(members) for r in members}
-        sizes = {role.name: role.replicas for role in job.roles} if done else {}
-        return AttemptRecord(sizes=sizes, started=set(done), succeeded=done)
+    def _end_attempt(self, delay_seconds: float, *, from_scratch: bool) -> None:
+        snapshot = self._snapshot
+        if began := self.memory.attempt_time:
+            ran, sizes = self.memory.running_time, dict(self.record.sizes)
+            kept = self.generation if self.generation < self.attempt else None
+            past = stored.PastAttempt(self.attempt, began, moment(snapshot.now), ran, sizes, kept)
+            attempts = (*self.status.past_attempts, past)
+            self.set_status(past_attempts=attempts[-stored.MAX_PAST_ATTEMPTS :])
+        self.attempt += 1
+        done = set() if from_scratch else finished_work(snapshot, self)
+        sizes = {role.name: role.replicas for role in snapshot.job.roles}
+        self.record = AttemptRecord(sizes=sizes, succeeded=done)
+        self.refusals, self.listening = [], None
+        self.set_memory(attempt_time=None, running_time=None, gate_time=None, resize_time=None)
+        self.set_memory(follows_failure=False)
+        self.delay_pods(delay_seconds)
+
+
+def finished_work(snapshot: Snapshot, plan: PlanView) -> set[Replica]:
+    """The replicas that a restart does not run again."""
+    roles = (r.members for r in snapshot.job.roles if snapshot.policy.of(r.name).keeps_success)
+    return {r for members in roles if plan.record.succeeded.issuperset(members) for r in members}

@@ -18,6 +18,7 @@ from drawbar.lifecycle.policies import (
     bad_nodes,
     findings,
     hangs,
+    in_place,
     kueue,
     quota,
     replay,
@@ -92,6 +93,7 @@ def _reconcile(snapshot: Snapshot) -> Plan:
 
 
 def _complete(snapshot: Snapshot, plan: PlanBuilder) -> Plan:
+    in_place.give_orders(snapshot, plan)
     built, keep_logs = build_plan(snapshot, plan), logs_to_keep(snapshot, plan)
     return structs.replace(built, keep_logs=keep_logs) if keep_logs else built
 
@@ -102,6 +104,7 @@ def _catch_up(snapshot: Snapshot) -> Plan | None:
     classify_pods(snapshot, plan)
     gate.drop_broken_gates(snapshot, plan)
     monitor.drop_without_shell(snapshot, plan)
+    in_place.follow_restart(snapshot, plan)
     replay.handle_endings(snapshot, plan, edit_time=snapshot.job.edited)
     if plan.status == snapshot.job.status and not plan.is_success_decided:
         return None
@@ -126,10 +129,11 @@ def _update_state(snapshot: Snapshot, plan: PlanBuilder) -> None:
         resume(snapshot, plan)
         if not (job.problems or plan.is_success_decided):
             resize.follow_resize(snapshot, plan)
-    if plan.current and not plan.memory.attempt_time:
+    if plan.current and not (plan.memory.attempt_time or plan.is_stopping):
         plan.set_memory(attempt_time=moment(snapshot.now))
     gate.drop_broken_gates(snapshot, plan)
     monitor.drop_without_shell(snapshot, plan)
+    in_place.follow_restart(snapshot, plan)
     was_suspended = job.status.holds(SUSPENDED) or not job.status.memory
     edit_time = (0 if was_suspended else job.edited) if job.policy.suspend else None
     ask_about_suspects(snapshot, plan)
@@ -144,6 +148,8 @@ def _update_state(snapshot: Snapshot, plan: PlanBuilder) -> None:
 
 
 def _mark_if_running(snapshot: Snapshot, plan: PlanBuilder, waiting: list[NewFailure]) -> None:
+    if plan.record.restarting:
+        return
     started = Counter(replica.role for replica in plan.record.started - plan.record.lost)
     is_whole = all(started[role] >= snapshot.needed(role) for role in snapshot.roles)
     if snapshot.job.problems:  # the edit that made it invalid may have taken replicas away

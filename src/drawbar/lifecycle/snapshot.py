@@ -13,7 +13,7 @@ from drawbar.model.job import Job, Replica, Role
 from drawbar.model.monitor_link import config_map_of
 from drawbar.model.observed import NAME_TAKEN, Observed, Refusal
 from drawbar.model.policy import JobPolicy
-from drawbar.model.settings import Settings, read_settings
+from drawbar.model.settings import PREFIX, Restart, Settings, read_settings
 from drawbar.model.site import Site
 
 
@@ -59,9 +59,17 @@ class Snapshot:
         return {name: replica for replica, name in self.names.items()}
 
     @cached_property
+    def restart(self) -> Restart:
+        """The operator's default of `in-place` changes only how a group restarts."""
+        by_kind, chosen = self.policy.restart, self.settings.restart
+        by_kind = by_kind if self.job.size > 1 else "replica"
+        is_default = f"{PREFIX}restart" not in self.job.annotations
+        is_replica = chosen == "in-place" and is_default and by_kind == "replica"
+        return by_kind if is_replica or not chosen else chosen
+
+    @cached_property
     def restarts_as_group(self) -> bool:
-        by_kind = self.policy.restart if self.job.size > 1 else "replica"
-        return (self.settings.restart or by_kind) == "group"
+        return self.restart != "replica"
 
     @cached_property
     def short_roles(self) -> list[Role]:

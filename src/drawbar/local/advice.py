@@ -29,8 +29,9 @@ def news(before: Status, after: Status) -> Iterator[str]:
     for failure in after.failures:
         if failure not in before.failures:
             yield describe(failure)
-    if (after.attempt or 0) > (before.attempt or 0):
-        yield f"Restarting all replicas, as attempt {after.attempt}."
+    if (attempt := after.attempt or 0) > (before.attempt or 0):
+        where = " in place" if after.generation_of(attempt) < attempt else ""
+        yield f"Restarting all replicas{where}, as attempt {attempt}."
     known = {*_ROUTINE, *(f.reason for f in before.findings), *(f.reason for f in after.failures)}
     live = {finding.reason for finding in live_findings(after)}
     known -= live - {finding.reason for finding in live_findings(before)}

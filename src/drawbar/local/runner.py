@@ -27,12 +27,14 @@ from drawbar.local.kubelet.node import Node
 from drawbar.local.kubelet.store import Store, new_uid
 from drawbar.local.monitor_listener import MonitorListener
 from drawbar.local.options import Options, adapt
+from drawbar.local.orders import OrderSender
 from drawbar.local.process.execs import Execs
 from drawbar.local.process.signals import stop_signals
 from drawbar.model.job import Job, Replica
 from drawbar.model.logs import LogKey
 from drawbar.model.observed import Observed, Output
 from drawbar.model.pod import Pod
+from drawbar.model.runs import latest_run
 from drawbar.model.site import Loopback, Site
 from drawbar.monitor import bundle
 from drawbar.report.replicas import LastOutput
@@ -91,14 +93,15 @@ def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
         )
         site = Site(loopback=loopback, monitor_files=bundle.files())
         listener = stack.enter_context(contextlib.closing(MonitorListener(job, selector)))
-        run = _Run(job, site, node, selector, terminal, signals, listener)
+        sender = stack.enter_context(contextlib.closing(OrderSender(job, selector)))
+        run = _Run(job, site, node, selector, terminal, signals, listener, sender)
         run.create()
         _announce(job, node, host_python, terminal)
         _warn_of_gpus(asked, present, terminal)
         stopped_by = run.follow()
         run.stop()
     trainers = node.trainer_logs().items()
-    output = {pod: LastOutput(log.tail, log.last_time or None) for pod, log in trainers}
+    output = {pod: LastOutput(latest_run(log.tail), log.last_time or None) for pod, log in trainers}
     return Outcome(run.job, node.last_seen, output, logs, host_python, stopped_by)
 
 
@@ -134,6 +137,7 @@ class _Run:
     terminal: Terminal
     signals: list[signal.Signals]
     listener: MonitorListener
+    sender: OrderSender
     output: Output | None = None
     excerpts: dict[LogKey, str] = field(default_factory=dict)
 
@@ -157,6 +161,7 @@ class _Run:
         """Terminate, wait and kill, as deleting the job would. A further signal cuts the wait."""
         node, handled = self.node, min(1, len(self.signals))
         self.listener.listen(None, time.time())
+        self.sender.close()
         if handled:
             self.terminal.note("Stopping the replicas. Press Ctrl-C again to kill them.")
         note_at = None if handled else time.time() + _SLOW_STOP_SECONDS
@@ -203,6 +208,7 @@ class _Run:
         for message in news(self.job.status, planned.status):
             self.terminal.note(message)
         self.job = structs.replace(self.job, status=planned.status)
+        self.sender.send(planned.orders, now)
         for action in planned.actions:
             self.node.carry_out(action, now)
         return planned
@@ -213,7 +219,8 @@ class _Run:
         children = self.node.store.children
         while True:
             observed = Observed(pods=pods, children=children, output=self.output, logs=logs)
-            observed = structs.replace(observed, monitor=self.listener.heard)
+            heard, answers = self.listener.heard, self.sender.answers
+            observed = structs.replace(observed, monitor=heard, answers=answers)
             planned = plan(self.job, observed, now, self.site)
             if not planned.read_first.logs:
                 return planned
@@ -224,6 +231,7 @@ class _Run:
         times = [
             wake,
             self.listener.due,
+            self.sender.due,
             time.time() + _LONGEST_WAIT_SECONDS,
             *self.node.wake_times(),
         ]

@@ -71,6 +71,11 @@ class Role(Struct, frozen=True, kw_only=True):
         containers = self.pod_spec.get("containers") or ()
         return next((c for c in containers if c.get("name") == self.container), {})
 
+    @property
+    def grace_seconds(self) -> int:
+        given = self.pod_spec.get("terminationGracePeriodSeconds")
+        return given if isinstance(given, int) else 30
+
     def container_spec(self, name: str) -> Manifest:
         """Any container of the template; empty for one that Drawbar or a webhook adds."""
         spec = self.pod_spec

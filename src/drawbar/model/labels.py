@@ -5,13 +5,14 @@ OPERATOR_NAME = "training.kubeflow.org/operator-name"  # on every child: the cac
 REPLICA_TYPE = "training.kubeflow.org/replica-type"
 REPLICA_INDEX = "training.kubeflow.org/replica-index"
 JOB_ROLE = "training.kubeflow.org/job-role"
-ATTEMPT = "drawbar/attempt"
-REPLACEMENT = "drawbar/replacement"  # within an attempt; absent on a replica's first pod
+ATTEMPT = "drawbar/attempt"  # with which the pod's generation began
+REPLACEMENT = "drawbar/replacement"  # within a generation; absent on a replica's first pod
 
 GATE = "drawbar/gate"  # set to let a waiting pod start
 LEAD_ADDRESS = "drawbar/lead-address"
 MONITOR_PORT = "drawbar/monitor-port"  # on a pod that has the monitor: its control port
 MONITOR_FAULT = "drawbar/monitor-fault"  # on one that could not have it: why
+IN_PLACE = "drawbar/in-place"  # on one whose monitor takes the orders of a restart in place
 DIGEST = "drawbar/digest"  # of the manifest that a child was last made from
 TEMPLATE = "drawbar/template"  # on a pod: the digest of the template that it was made from
 FIELDS = "drawbar/fields"  # those that this manifest had

@@ -50,3 +50,8 @@ def ended_run(pod: Pod, container: ContainerStatus, ended: Terminated) -> LogSou
 def present_run(pod: Pod, container: ContainerStatus, as_of: float) -> LogSource:
     key = LogKey(pod.metadata.uid, container.name, container.restart_count, as_of)
     return LogSource(key, pod, None)
+
+
+def held_run(pod: Pod, container: ContainerStatus, ended: Terminated, began: float) -> LogSource:
+    """A program's run that has ended while its container goes on. `began` is its attempt's."""
+    return LogSource(present_run(pod, container, began).key, pod, ended)

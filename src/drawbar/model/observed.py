@@ -12,6 +12,7 @@ from drawbar.model.pod import Metadata, Pod
 from drawbar.model.pod_history import PodHistory
 from drawbar.model.probes import EventsKey, ProbeKill
 from drawbar.model.quotas import Claims, PodDefaults, Quota
+from drawbar.model.runs import Answers
 
 NAME_TAKEN = "AlreadyExists"
 
@@ -79,6 +80,7 @@ class Observed(Struct, frozen=True, kw_only=True):
     logs: Mapping[LogKey, str] = {}  # excerpts, as asked for by `Reads.logs`; empty if unreadable
     monitor: Heard | None = None  # as asked for by `Plan.listening`
     probe_kills: Mapping[EventsKey, Sequence[ProbeKill]] = {}  # as asked for by `Reads.events`
+    answers: Answers | None = None  # to `Plan.orders`
     runtime_fault: str = ""  # why the job's runtime is missing, as the end of a sentence about it
 
     def child(self, kind: str, name: str) -> Child | None:

@@ -27,6 +27,7 @@ class Annotations(View, frozen=True):
     template: str = field(default="", name=keys.TEMPLATE)
     monitor_port: str = field(default="", name=keys.MONITOR_PORT)
     monitor_fault: str = field(default="", name=keys.MONITOR_FAULT)
+    in_place: str = field(default="", name=keys.IN_PLACE)
 
 
 class Owner(View, frozen=True):

@@ -12,13 +12,15 @@ from drawbar.common.durations import parse_duration
 from drawbar.model.code import CODE
 
 PREFIX = "drawbar/"
+
+Restart = Literal["group", "replica", "in-place"]
 TTL = f"{PREFIX}ttl"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     """Durations are in seconds."""
 
-    restart: Literal["group", "replica"] | None = None
+    restart: Restart | None = None
     start_gate: bool = True
     start_timeout: float | None = None
     stall_timeout: float | None = None
@@ -59,7 +61,7 @@ def _choice(**values: object) -> Callable[[str], object]:
 
 
 _READERS: Mapping[str, Callable[[str], Any]] = {
-    "restart": _choice(auto=None, group="group", replica="replica"),
+    "restart": _choice(auto=None, group="group", replica="replica", **{"in-place": "in-place"}),
     "start-gate": _choice(true=True, false=False),
     "start-timeout": _timeout,
     "stall-timeout": _timeout,

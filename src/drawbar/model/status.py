@@ -100,6 +100,7 @@ class PastAttempt(_Stored, frozen=True):
     end_time: datetime
     running_time: datetime | None = None
     replicas: dict[str, int] = {}  # by role, at its end
+    generation: int | None = None  # as in `Memory`
 
 
 class RoleMemory(_Stored, frozen=True):
@@ -109,8 +110,9 @@ class RoleMemory(_Stored, frozen=True):
     started: str = ""
     succeeded: str = ""
     lost: str = ""  # failed for good in a job that goes on without them
-    replaced: str = ""  # how often the pod was replaced
+    replaced: str = ""  # how often the pod was replaced in this generation
     crashes: str = ""  # in-place restarts of the present pod that are already counted
+    restarting: str = ""  # it keeps its pod, and its program is not known to have started again
     unready: str = ""  # counted as active, though the pod is not Ready
 
 
@@ -144,7 +146,10 @@ class TimeSpent(_Stored, frozen=True):
 
 class Memory(_Stored, frozen=True):
     roles: dict[str, RoleMemory] = {}
-    attempt_time: datetime | None = None  # when this attempt began to create pods
+    # After a restart in place, the earlier attempt with which the present pods began. A pod that is
+    # replaced alone joins their generation.
+    generation: int | None = None
+    attempt_time: datetime | None = None  # when this attempt began to create pods or start programs
     running_time: datetime | None = None  # when this attempt was first Running
     gate_time: datetime | None = None  # when gates were opened late; start-timeout begins anew
     retry_time: datetime | None = None  # no pod is created before this
@@ -180,6 +185,14 @@ class Status(_Stored, frozen=True):
 
     def condition(self, type_: str) -> Condition | None:
         return next((c for c in self.conditions if c.type == type_), None)
+
+    def generation_of(self, attempt: int) -> int:
+        """The attempt that is in the label of this one's pods."""
+        present = self.memory.generation if self.memory else None
+        if present is not None and attempt >= present:
+            return present
+        past = (each.generation for each in self.past_attempts if each.attempt == attempt)
+        return next((each for each in past if each is not None), attempt)
 
     def holds(self, type_: str) -> bool:
         return any(c.type == type_ and c.status == "True" for c in self.conditions)

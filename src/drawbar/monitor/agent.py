@@ -43,8 +43,39 @@ def main(hooks: int, command: int, parent: int | None) -> None:
     ranks = Ranks(loop.selector, socket.socket(fileno=hooks))
     is_lead = config.replica == config.lead
     star = Lead(loop, config, ranks, descriptors) if is_lead else Member(loop, config, ranks)
-    control.Control(loop, config, star)
+    if parent is not None and config.hold_seconds:
+        _obey_orders(loop, config, ranks, star, command, parent)
+    else:
+        control.Control(loop, config, star)
+        _end_with_command(loop, config, ranks, star, command, parent)
+    loop.run()
 
+
+def _obey_orders(
+    loop: Loop, config: Config, ranks: Ranks, star: Lead | Member, command: int, parent: int
+) -> None:
+    from . import orders, runs  # only a job that restarts in place pays for them
+
+    run, replica = runs.Run(loop, config, ranks, command, parent), config.replica
+    if isinstance(star, Lead):
+        control.Control(loop, config, star, orders.LeadOrders(loop, replica, star, run))
+    else:
+        control.Control(loop, config, star, orders.MemberOrders(replica, star, run))
+
+    def hear() -> None:
+        lines = os.read(parent, 4096).decode().splitlines()
+        loop.is_running &= bool(lines)
+        for line in lines:
+            run.hear(*line.split())
+        if not loop.is_running:
+            star.sample()
+
+    loop.selector.register(parent, selectors.EVENT_READ, hear)
+
+
+def _end_with_command(
+    loop: Loop, config: Config, ranks: Ranks, star: Lead | Member, command: int, parent: int | None
+) -> None:
     def end(word: bytes) -> None:
         """`word` is `exit CODE`, or empty if the code is not known."""
         loop.is_running = False
@@ -57,4 +88,3 @@ def main(hooks: int, command: int, parent: int | None) -> None:
         loop.every(1, lambda: end(b"") if _has_ended(command) else None)
     else:
         loop.selector.register(parent, selectors.EVENT_READ, lambda: end(os.read(parent, 64)))
-    loop.run()

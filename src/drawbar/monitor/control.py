@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from .loop import Connection, Loop, Server
-from .wire import CONTROL, MAX_GREETING_BYTES, Handshake
+from .wire import CONTROL, MAX_GREETING_BYTES, Handshake, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .config import Config
+    from .orders import LeadOrders, MemberOrders
     from .star import Lead, Member
     from .wire import Message
 
@@ -15,8 +16,17 @@ CONNECTIONS = 64
 
 
 class Control:
-    def __init__(self, loop: Loop, config: Config, source: Lead | Member) -> None:
-        self._source = source
+    def __init__(
+        self,
+        loop: Loop,
+        config: Config,
+        source: Lead | Member,
+        orders: LeadOrders | MemberOrders | None = None,
+    ) -> None:
+        self._source, self._orders = source, orders
+        self._commanders: set[Connection] = set()  # that have given an order
+        if orders:
+            orders.on_change = lambda: self._tell_runs(self._commanders)
         self._watchers: set[Connection] = set()
         self._unanswered: set[tuple[Connection, str]] = set()
         source.on_change = self._push
@@ -32,6 +42,7 @@ class Control:
 
     def _forget(self, connection: Connection) -> None:
         self._watchers.discard(connection)
+        self._commanders.discard(connection)
         self._unanswered -= {(connection, "report"), (connection, "stacks")}
 
     def _receive(self, connection: Connection, message: Message) -> None:
@@ -40,6 +51,16 @@ class Control:
             self._answer(connection, "report")
         elif message.get("ask") == "stacks":
             self._answer(connection, "stacks")
+        elif message.get("ask") == "order" and self._orders:
+            self._commanders.add(connection)
+            self._orders.obey(message["order"])
+            self._tell_runs({connection})
+
+    def _tell_runs(self, connections: set[Connection]) -> None:
+        if self._orders and connections:
+            line = encode({"type": "runs", "runs": self._orders.answer()})
+            for connection in list(connections):
+                connection.send_line(line)
 
     def _push(self) -> None:
         for connection in list(self._watchers):

@@ -110,6 +110,13 @@ class Link:
         if self._joined:
             self._joined.send(message)
 
+    def go_to(self, host: str) -> None:
+        """Join a lead whose pod was replaced. The next try, which is never far off, goes there."""
+        if host != self._config.lead_host:
+            self._config.lead_host, self._failures = host, 0
+            if self._joined and host != self._address:
+                self._joined.close()
+
     def describe(self, done: Callable[[dict[str, Any]], None]) -> None:
         """Say what this pod sees of the lead. Only this ever connects to the training port."""
         port, now = self._config.training_port, time.monotonic()
@@ -169,7 +176,7 @@ class Link:
         connection, handshake = Connection(self._loop, sock), Handshake(self._config.key, STAR)
 
         def answer(challenge: Message) -> None:
-            who = {"replica": self._config.replica, "attempt": self._config.attempt}
+            who = {"replica": self._config.replica, "attempt": self._config.generation}
             proof = handshake.answer(challenge)
             connection.on_message = welcomed
             connection.lines.limit = MAX_LINE_BYTES

@@ -100,6 +100,14 @@ class Ranks:
             return []
         return [_uncaught(process, _rank(process, found)) for process in found[:8]]
 
+    def forget(self) -> None:
+        """Drop all that is known of the processes, which have been stopped for a restart."""
+        self._accept()
+        for sock in self._connected:
+            self._selector.unregister(sock)
+            sock.close()
+        self._connected, self._ended, self._prober = {}, [], Prober()
+
     def _accept(self) -> None:
         for _ in range(_MAX_PROCESSES):
             try:

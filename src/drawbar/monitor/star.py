@@ -40,14 +40,15 @@ def _own_details(loop: Loop, ranks: Ranks, done: Done) -> None:
 class Member:
     def __init__(self, loop: Loop, config: Config, ranks: Ranks) -> None:
         self.on_change: Callable[[], None] = lambda: None
+        self.on_message: Callable[[Message], None] = lambda message: None
         self._loop = loop
         self._replica = config.replica
         self._ranks = ranks
-        self._link = Link(loop, config, self._receive)
+        self.link = Link(loop, config, self._receive)
         loop.every(1, self.sample)
 
     def sample(self) -> None:
-        self._link.send({"type": "sample", "sample": self._ranks.sample()})
+        self.link.send({"type": "sample", "sample": self._ranks.sample()})
 
     def report(self, done: Done) -> None:
         self.stacks(done)
@@ -57,17 +58,18 @@ class Member:
 
         def finish(details: Message) -> None:
             report = merge({self._replica: details})
-            self._link.describe(lambda link: done({"report": report, "link": link}))
+            self.link.describe(lambda link: done({"report": report, "link": link}))
 
         _own_details(self._loop, self._ranks, finish)
 
     def _receive(self, message: Message) -> None:
+        self.on_message(message)
         if message.get("type") == "welcome":
             self.sample()
         elif message.get("type") == "ask":
             answer = {"type": "details", "id": message.get("id")}
             _own_details(
-                self._loop, self._ranks, lambda own: self._link.send({**answer, "details": own})
+                self._loop, self._ranks, lambda own: self.link.send({**answer, "details": own})
             )
 
 
@@ -78,6 +80,8 @@ class Lead:
         from .progress import Watch  # only the lead pays for it
 
         self.on_change: Callable[[], None] = lambda: None
+        self.on_message: Callable[[str, Message], None] = lambda replica, message: None
+        self.on_lose: Callable[[str], None] = lambda replica: None
         self._loop = loop
         self._config = config
         self._ranks = ranks
@@ -111,10 +115,25 @@ class Lead:
             number = self._stacks_ask = self._ask()
             self._loop.later(_STACKS_SECONDS, lambda: self._finish_stacks(number))
 
+    def send(self, replica: str, message: Message) -> None:
+        if replica in self._members:
+            self._members[replica].send(message)
+
+    def broadcast(self, message: Message) -> None:
+        line = encode(message)
+        for connection in list(self._members.values()):
+            connection.send_line(line)
+
+    def begin_attempt(self) -> None:
+        """Forget the rhythm and the hang of the programs that ran before."""
+        self._watch, self._watch_ask = type(self._watch)(list(self._expected)), 0
+        for replica in (self._config.replica, *self._members):
+            self._watch.arrived(replica, time.monotonic())
+
     def _admit(self, connection: Connection, hello: Message) -> None:
         replica = hello.get("replica")
-        is_of_attempt = hello.get("attempt") == self._config.attempt
-        if not (isinstance(replica, str) and is_of_attempt) or replica == self._config.replica:
+        is_peer = hello.get("attempt") == self._config.generation
+        if not (isinstance(replica, str) and is_peer) or replica == self._config.replica:
             connection.close()
             return
         if earlier := self._members.get(replica):
@@ -128,12 +147,15 @@ class Lead:
     def _lose(self, replica: str) -> None:
         del self._members[replica]
         self._watch.lost(replica, time.monotonic())
+        self.on_lose(replica)
 
     def _receive(self, replica: str, message: Message) -> None:
         if message.get("type") == "sample":
             self._watch.sampled(replica, message["sample"], time.monotonic())
         elif message.get("type") == "details":
             self._take_details(replica, message["id"], message["details"])
+        else:
+            self.on_message(replica, message)
 
     def _drop_silent(self) -> None:
         late = time.monotonic() - _SILENT_SECONDS
@@ -152,9 +174,8 @@ class Lead:
 
     def _ask(self) -> int:
         number = self._asks = self._asks + 1
-        line, replica = encode({"type": "ask", "id": number}), self._config.replica
-        for connection in list(self._members.values()):
-            connection.send_line(line)
+        replica = self._config.replica
+        self.broadcast({"type": "ask", "id": number})
         _own_details(self._loop, self._ranks, lambda own: self._take_details(replica, number, own))
         return number
 

@@ -18,6 +18,10 @@ import os
 import sys
 import time
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .reruns import Reruns
+
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 _PREFIX = b"DRAWBAR_MONITOR_"
 _SET_BY_SHELLS = (b"_", b"PWD", b"OLDPWD", b"SHLVL")
@@ -71,6 +75,18 @@ def _become_agent(listener: _socket.socket, command: int, parent: int | None) ->
         sys.excepthook(*sys.exc_info())
     finally:
         os._exit(0)
+
+
+def _reruns() -> Reruns | None:
+    """What restarts the command in place, in a pod that is made for that and where it can work."""
+    try:
+        if os.environ.get("DRAWBAR_MONITOR_HOLD_SECONDS", "0") != "0":
+            sys.path.insert(0, f"{FOLDER}/monitor.zip")
+            made: Reruns = __import__("drawbar_monitor.reruns").reruns.Reruns()
+            return made
+    except Exception:
+        del os.environ["DRAWBAR_MONITOR_HOLD_SECONDS"]  # so that the agent holds no exit
+    return None
 
 
 def _rename() -> None:
@@ -180,7 +196,7 @@ def _send(pid: int, number: int) -> bool:
 
 class _Supervisor:
     def __init__(self, command: _Command, listener: _socket.socket) -> None:
-        self._listener = listener
+        self._command, self._listener, self._reruns = command, listener, _reruns()
         self._status: int | None = None
         self._agent = 0
         self._agent_starts = 0
@@ -188,16 +204,30 @@ class _Supervisor:
         self._to_agent: _socket.socket | None = None
         self._terminated = 0  # the process, or the group if negative, that was sent SIGTERM
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-        terminal, leads = _give_up_terminal(), os.getsid(0) == os.getpid()
-        self._pid = os.fork()
-        if not self._pid:
-            try:
-                _lead_session(terminal, leads)
-            finally:
-                command.execute()
+        self._terminal, self._leads = _give_up_terminal(), os.getsid(0) == os.getpid()
+        self._start_command()
 
     def wait(self) -> int:
-        """Return the command's wait status."""
+        """Return the wait status of the command's last run."""
+        while self._await_agent(status := self._await_command()):
+            try:
+                self._start_command()
+            except (OSError, MemoryError):
+                return _START_ERROR << 8
+            self._tell(b"started %d" % self._pid)
+        return self._reruns.last_status(status) if self._reruns else status
+
+    def _start_command(self) -> None:
+        self._pid, self._status = os.fork(), None
+        if not self._pid:
+            try:
+                if self._reruns:
+                    self._reruns.prepare(self._command.argv, self._command.variables)
+                _lead_session(self._terminal, self._leads)
+            finally:
+                self._command.execute()
+
+    def _await_command(self) -> int:
         while self._status is None:
             self._start_agent()
             is_due = not self._agent and self._agent_starts < _AGENT_STARTS
@@ -209,7 +239,6 @@ class _Supervisor:
                 _send(-self._pid, _signal.SIGTERM)
             while _send(-self._pid, 0):
                 self._handle_signal(blocks=False)
-        self._stop_agent(status)
         return status
 
     def _handle_signal(self, blocks: bool) -> None:
@@ -224,6 +253,12 @@ class _Supervisor:
         self._reap()
         if not got or got.si_signo == _signal.SIGCHLD or got.si_code == _FROM_TERMINAL:
             return
+        if self._reruns and got.si_signo == _signal.SIGTERM:
+            self._reruns.is_leaving = True
+            self._tell(b"leave")
+            self._reruns.hear(self._to_agent)
+            if self._reruns.is_stopping:
+                return  # it has had the signal, and a second may cut its saving short
         if self._status is None and got.si_pid != os.getpid():
             # A runtime signals one process. The local runner, our parent, signals a group.
             target = -self._pid if 0 < got.si_pid == os.getppid() else self._pid
@@ -256,18 +291,28 @@ class _Supervisor:
         except (OSError, MemoryError):
             pass
 
-    def _stop_agent(self, status: int) -> None:
-        code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-        deadline = time.monotonic() + _AGENT_END_SECONDS
+    def _tell(self, line: bytes) -> None:
         try:
             if self._to_agent:
-                self._to_agent.send(b"exit %d\n" % code)
+                self._to_agent.send(line + b"\n")
         except OSError:
             pass
-        while self._agent and time.monotonic() < deadline:
+
+    def _await_agent(self, status: int) -> bool:
+        """Tell it of the exit, and wait for it to end. Returns whether to start again instead."""
+        code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        deadline, reruns = time.monotonic() + _AGENT_END_SECONDS, self._reruns
+        self._tell(b"exit %d" % code)
+        if reruns and code and not reruns.is_leaving:
+            reruns.be_patient()
+        while not (reruns and reruns.hear(self._to_agent)):
+            if not self._agent:
+                return False
+            if time.monotonic() >= max(deadline, reruns.deadline if reruns else 0):
+                _send(self._agent, _signal.SIGKILL)
+                return False
             self._handle_signal(blocks=False)
-        if self._agent:
-            _send(self._agent, _signal.SIGKILL)
+        return True
 
 
 def _end_with(status: int) -> None:

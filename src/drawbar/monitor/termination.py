@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 # Python exits with it, and launchers and shells pass it on. Any other has some other cause.
 _UNCAUGHT_EXIT_CODE = 1
 _MAX_FILE_BYTES, _MAX_FUNCTION_BYTES, _MAX_ERROR_BYTES = 400, 200, 1200  # under 2 KiB in all
+_MAX_MESSAGE_BYTES = 4096
 
 
 def _line(text: object, size: int) -> str:
@@ -38,3 +40,18 @@ def write(path: str, exit_code: int, uncaught: list[dict[str, Any]]) -> None:
     if stat.S_ISREG(status.st_mode) and not status.st_size:
         with open(path, "ab") as file:
             file.write(traceback(uncaught[0]).encode())
+
+
+def read(path: str) -> str:
+    """The message, as the kubelet would report it."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _MAX_MESSAGE_BYTES))
+            return file.read(_MAX_MESSAGE_BYTES).decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def clear(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.truncate(path, 0)

@@ -11,6 +11,7 @@ On the control port the client then sends, as often as it likes:
 
     {"ask": "watch"}   for {"type": "report", "report": ...} now, and on each change
     {"ask": "stacks"}  for {"type": "stacks", "report": ...} with fresh details
+    {"ask": "order", "order": ...}  for {"type": "runs", "runs": ...} now, and on each change
 
 A pod that is not the lead reports on itself alone, and adds "link": what it sees of the lead.
 """

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from typing import Generic
 
 from drawbar.kube.client import Client
 from drawbar.kube.errors import KubeError
@@ -10,7 +11,14 @@ from drawbar.kube.tunnel import Tunnel
 from drawbar.model.job import Job
 from drawbar.model.monitor_link import control_port, key_of
 from drawbar.model.pod import Pod
-from drawbar.monitor_client.session import ANSWER_SECONDS, Answer, Question, Session
+from drawbar.monitor_client.session import (
+    ANSWER_SECONDS,
+    A,
+    Answer,
+    Conversation,
+    Question,
+    Session,
+)
 
 # A pod that sends without pause is read at this pace, and so gets little of the event loop.
 _BYTES_PER_SECOND = 1 << 20
@@ -22,18 +30,18 @@ class NoAnswer(KubeError):
     """The port is open, but no monitor of this job answers on it."""
 
 
-class Forwarded:
-    def __init__(self, tunnel: Tunnel, session: Session) -> None:
+class Forwarded(Generic[A]):
+    def __init__(self, tunnel: Tunnel, session: Conversation[A]) -> None:
         self._tunnel, self._session = tunnel, session
 
     async def ask_again(self) -> None:
         self._session.ask_again()
-        await self._send()
+        await self.send()
 
-    async def answer(self) -> Answer:
+    async def answer(self) -> A:
         """Wait for the next one, for however long."""
         while True:
-            await self._send()
+            await self.send()
             data = await self._tunnel.receive(_LONGEST_WAIT_SECONDS)
             await asyncio.sleep(_PAUSE_SECONDS + len(data) / _BYTES_PER_SECOND)
             try:
@@ -42,17 +50,23 @@ class Forwarded:
             except ValueError as error:
                 raise NoAnswer("what answers on its port is not this job's monitor") from error
 
-    async def _send(self) -> None:
+    async def send(self) -> None:
         if output := self._session.take_output():
             await self._tunnel.send(output)
 
 
 @contextlib.asynccontextmanager
-async def connected(
-    client: Client, job: Job, pod: Pod, question: Question
-) -> AsyncIterator[Forwarded]:
+async def opened(
+    client: Client, job: Job, pod: Pod, session: Conversation[A]
+) -> AsyncIterator[Forwarded[A]]:
     async with client.port_forward(job.namespace, pod.name, control_port(pod) or 0) as tunnel:
-        yield Forwarded(tunnel, Session(key_of(job), question))
+        yield Forwarded(tunnel, session)
+
+
+def connected(
+    client: Client, job: Job, pod: Pod, question: Question
+) -> contextlib.AbstractAsyncContextManager[Forwarded[Answer]]:
+    return opened(client, job, pod, Session(key_of(job), question))
 
 
 async def ask(

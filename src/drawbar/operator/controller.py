@@ -23,6 +23,7 @@ from drawbar.model.status import RUNNING
 from drawbar.operator.apply.events import Events, PodEventBatcher
 from drawbar.operator.apply.executor import Executor
 from drawbar.operator.apply.kept_logs import LogKeeper, TailWriter
+from drawbar.operator.apply.orders import OrderSender
 from drawbar.operator.apply.status_writer import StatusWriter
 from drawbar.operator.apply.take_over import take_over
 from drawbar.operator.apply.throttle import WriteThrottle
@@ -71,6 +72,7 @@ class _JobState(Struct, kw_only=True):
     probe_events: ProbeEvents
     log_poller: LogPoller
     listener: MonitorListener
+    order_sender: OrderSender
     fetcher: Fetcher
     excerpts: Excerpts
     log_keeper: LogKeeper
@@ -86,6 +88,7 @@ class _JobState(Struct, kw_only=True):
         self.log_poller.cancel()
         self.log_keeper.cancel()
         self.listener.cancel()
+        self.order_sender.cancel()
 
 
 class Controller:
@@ -210,6 +213,7 @@ class Controller:
             probe_events=ProbeEvents(self._reader, self._wake),
             log_poller=LogPoller(self._reader, self._wake, self._site.defaults),
             listener=MonitorListener(self._tunnels, self._wake),
+            order_sender=OrderSender(self._tunnels, self._wake),
             fetcher=Fetcher(self._client, self._watches.pods, self._writer.recover_pod),
             excerpts=Excerpts(self._tails),
             log_keeper=LogKeeper(self._tails, self._tail_writer, self._events),
@@ -297,6 +301,8 @@ class Controller:
         held_seconds = state.excerpts.end_hold()
         await state.status_writer.record(stored, planned)
         job = structs.replace(job, status=planned.status)
+        if key in self._states:
+            state.order_sender.send(job, planned.orders)
         if stored.job.status.is_finished:
             self._children.forget_histories(key)
         state.event_batcher.flush(job, pending=planned.actions)
@@ -331,6 +337,7 @@ class Controller:
             probe_kills=state.probe_events.kills,
             output=state.log_poller.output,
             monitor=state.listener.heard,
+            answers=state.order_sender.answers,
             logs=state.excerpts.of(watched),
         )
 

@@ -25,7 +25,8 @@ def with_true_cause(job: Job, pods: Iterable[Pod], output: Mapping[str, LastOutp
     *earlier, lost = status.failures
     if reason_of(lost) not in SECONDARY:
         return job
-    of_attempt = (p for p in pods if p.metadata.labels.attempt in (None, str(lost.attempt)))
+    label = str(status.generation_of(lost.attempt))
+    of_attempt = (pod for pod in pods if pod.metadata.labels.attempt in (None, label))
     peers = [pod for pod in of_attempt if pod.name != lost.pod and pod.name in output]
     peers.sort(key=lambda pod: output[pod.name].time or 0)
     errors = (_own_error(job, pod, output[pod.name].text, lost) for pod in peers)

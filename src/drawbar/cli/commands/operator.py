@@ -71,7 +71,7 @@ def main(
     ] = None,
     log_level: Annotated[str, flag("LEVEL", "debug, info, warning or error.")] = "info",
     log_format: Annotated[str, flag("FORMAT", "json or text.")] = "json",
-    restart: Annotated[str | None, _default("restart", "auto|group|replica")] = None,
+    restart: Annotated[str | None, _default("restart", "auto|group|replica|in-place")] = None,
     start_gate: Annotated[str | None, _default("start-gate", "true|false")] = None,
     start_timeout: Annotated[str | None, _default("start-timeout", "DURATION")] = None,
     stall_timeout: Annotated[str | None, _default("stall-timeout", "DURATION")] = None,

@@ -24,6 +24,7 @@ def main(
     secret: flags.Secrets = None,
     retries: flags.Retries = None,
     hang_timeout: flags.HangTimeout = None,
+    restart: flags.Restart = None,
     name: flags.Name = None,
     dry_run: flags.DryRun = False,
     workers: Annotated[

@@ -25,6 +25,7 @@ def main(
     secret: flags.Secrets = None,
     retries: flags.Retries = None,
     hang_timeout: flags.HangTimeout = None,
+    restart: flags.Restart = None,
     processes: flags.Processes = None,
     cpus: flags.Cpus = None,
     memory: flags.Memory = None,

@@ -1,7 +1,9 @@
 """What `drawbar logs` prints."""
 
 import contextlib
+import heapq
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 
 from drawbar.apis.registry import framework_of
@@ -10,8 +12,9 @@ from drawbar.cli.errors import stop
 from drawbar.client.connection import Connection
 from drawbar.client.jobs import find_job
 from drawbar.client.logs.kept import NotKept, kept_output
-from drawbar.client.logs.merging import Output, Selection, read_logs
+from drawbar.client.logs.merging import LogLine, Output, Selection, read_logs
 from drawbar.model.job import Job
+from drawbar.model.runs import marked_attempt
 from drawbar.model.status import FAILED, SUSPENDED
 from drawbar.report.job import build_report
 from drawbar.terminal.output import Terminal
@@ -70,11 +73,31 @@ async def show_attempt(
     selection, screen = Selection(replica_words(job, words), container, tail), Screen(Terminal())
     is_present = attempt == (job.status.attempt or 0)
     if is_present and job.status.memory and not job.status.memory.attempt_time:
-        screen.note(f"Attempt {attempt} has no pods yet.")  # any that exist are of an earlier one
+        lacks = "no pods" if job.status.memory.generation is None else "not started"
+        screen.note(f"Attempt {attempt} has {lacks} yet.")  # any output is of an earlier one
     elif not is_present:
         await screen.show(job, selection, _kept(connection, job, selection, attempt))
-    elif not await screen.show(job, selection, read_logs(connection, job, selection)):
+    elif not await screen.show(job, selection, _present(connection, job, selection)):
         await _show_without_pods(connection, job, selection, screen)
+
+
+async def _present(
+    connection: Connection, job: Job, selection: Selection
+) -> AsyncGenerator[Output, None]:
+    """The pods' logs, without what earlier attempts printed in the same pods."""
+    attempt = job.status.attempt or 0
+    is_shared = job.status.generation_of(attempt) < attempt
+    lines: defaultdict[str, list[LogLine]] = defaultdict(list)
+    async with contextlib.aclosing(read_logs(connection, job, selection)) as outputs:
+        async for output in outputs:
+            for line in output.lines if is_shared else ():
+                if marked_attempt(line.text) is None:
+                    lines[line.replica].append(line)
+                else:
+                    lines[line.replica].clear()
+            yield Output([], output.notes) if is_shared else output
+    if is_shared:
+        yield Output(list(heapq.merge(*lines.values(), key=lambda line: line.time)))
 
 
 async def _kept(

@@ -55,7 +55,8 @@ class Progress:
         self._failures = set(status.failures)
         if (status.attempt or 0) > self._attempt and not job.policy.suspend:
             self._attempt = status.attempt or 0
-            yield f"Starting all replicas again, as attempt {self._attempt}."
+            where = " in place" if status.generation_of(self._attempt) < self._attempt else ""
+            yield f"Starting all replicas again{where}, as attempt {self._attempt}."
         yield from self._new_findings(job, now)
         if status.holds(RUNNING) and not self._status.holds(RUNNING):
             yield f"{job.name} is Running."

@@ -276,7 +276,8 @@ class _JobFollower:
         """Show the end of a failed pod's output, which the job's status keeps."""
         reader, attempt = follower.reader, follower.reader.pod.metadata.labels.attempt
         for failure in reversed(self._job.status.failures):
-            place = (failure.pod, failure.container, str(failure.attempt))
+            generation = self._job.status.generation_of(failure.attempt)
+            place = (failure.pod, failure.container, str(generation))
             if not reader.has_read and place == (reader.pod.name, reader.container, attempt):
                 when, lines = failure.time.timestamp(), failure.output.splitlines()
                 self._output.lines += (LogLine(when, follower.replica, line) for line in lines)

@@ -86,11 +86,14 @@ def lead_address(snapshot: Snapshot, plan: PlanView) -> str:
 
 
 def uses_lead_ip(snapshot: Snapshot, plan: PlanView) -> bool:
-    """Whether pods get the lead's IP, which is safe only if a new lead means all new pods."""
+    return plan.attempt > 0 and may_use_lead_ip(snapshot)
+
+
+def may_use_lead_ip(snapshot: Snapshot) -> bool:
+    """It is safe only if a new lead means that every program starts again."""
     policy = snapshot.policy
     return (
-        plan.attempt > 0
-        and snapshot.site.loopback is None
+        snapshot.site.loopback is None
         and list(policy.gate_awaits) == [policy.lead]
         and (snapshot.restarts_as_group or policy.lead_restarts_group)
     )

@@ -10,7 +10,8 @@ from drawbar.frameworks.base import Peers
 from drawbar.lifecycle.actions import Create
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.objects.children import child_metadata
-from drawbar.lifecycle.objects.monitor_command import Link, volume, wrap
+from drawbar.lifecycle.objects.gate import may_use_lead_ip
+from drawbar.lifecycle.objects.monitor_command import InPlace, Link, volume, wrap
 from drawbar.lifecycle.objects.monitor_ports import control_ports, star_port
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.model import labels as keys
@@ -19,6 +20,7 @@ from drawbar.model.job import Replica
 from drawbar.model.kind import Manifest
 from drawbar.model.monitor_link import config_map_of, control_port, key_of, member_name
 from drawbar.model.pod import Pod
+from drawbar.model.runs import HOLD_SECONDS
 
 _MAX_FAULT_LENGTH = 300
 _QUOTA_NAMES = ("configmaps", "count/configmaps")
@@ -37,6 +39,7 @@ class Delivery:
         if any(replica.role in self._roles for replica in replicas):
             self._fault = _refused_pod(snapshot) or _provide_config_map(snapshot, plan)
             self._ports = control_ports(snapshot)
+            self._in_place = {role: _in_place(snapshot, plan, role) for role in self._roles}
 
     def add_to(self, pod: Manifest, replica: Replica) -> Manifest:
         if replica.role not in self._roles:
@@ -48,6 +51,8 @@ class Delivery:
         containers = [wrap(c, link) if c["name"] == trainer else c for c in spec["containers"]]
         volumes = [*(spec.get("volumes") or ()), volume(config_map_of(snapshot.job))]
         pod = {**pod, "spec": {**spec, "containers": containers, "volumes": volumes}}
+        if link.in_place and link.in_place.hold_seconds:
+            pod = _annotated(pod, keys.IN_PLACE, "true")
         return _annotated(pod, keys.MONITOR_PORT, str(link.control_port))
 
     def _link(self, pod: Manifest, replica: Replica) -> Link:
@@ -64,7 +69,19 @@ class Delivery:
             star_port=star_port(snapshot),
             control_port=self._ports(replica),
             training_port=peers.port(lead) if snapshot.policy.lead_ignores_strangers else None,
+            in_place=self._in_place[replica.role],
         )
+
+
+def _in_place(snapshot: Snapshot, plan: PlanView, role: str) -> InPlace | None:
+    if snapshot.restart != "in-place":
+        return None
+    job, stand_in = snapshot.job, "<lead>"
+    peers = Peers(job, snapshot.site, {snapshot.policy.lead: stand_in})
+    variables = snapshot.framework.variables(job, Replica(role, 0), peers)
+    names = [v.name for v in variables if stand_in in str(v.value) and may_use_lead_ip(snapshot)]
+    hold = HOLD_SECONDS if snapshot.policy.of(role).in_group else 0
+    return InPlace(plan.generation, snapshot.roles[role].grace_seconds, names, hold)
 
 
 def _annotated(pod: Manifest, key: str, value: str) -> Manifest:

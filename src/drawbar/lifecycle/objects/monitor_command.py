@@ -7,12 +7,13 @@ Katib keeps a leading `sh -c` or `bash -c`, and joins all that follows with spac
 does nothing more when it has no arguments, and what follows it is what Katib would have joined.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from msgspec import Struct
 
 from drawbar.model.kind import Manifest
+from drawbar.model.runs import HOLD_SECONDS
 
 VOLUME = "drawbar-monitor"
 FOLDER = "/drawbar-monitor"
@@ -21,7 +22,17 @@ _START = f'"${_PREFIX}FOLDER/start.sh"'
 # The file is missing if the ConfigMap was refused.
 _SCRIPT = f'[ ! -r {_START} ] || . {_START}; [ $# = 0 ] || exec "$@";'
 _SHELL_SCRIPTS = {sh: f'[ $# = 0 ] || set -- {sh} -c "$@"; {_SCRIPT}' for sh in ("sh", "bash")}
+_MESSAGE_PATH = "/dev/termination-log"
 _NEED_PROCESS_1 = ("init", "systemd", "s6-svscan")
+
+
+class InPlace(Struct, frozen=True):
+    """What the monitor of a pod that restarts in place must know as well."""
+
+    generation: int
+    grace_seconds: int
+    lead_variables: Sequence[str] = ()  # that hold the lead's address, if an IP will do there
+    hold_seconds: float = HOLD_SECONDS
 
 
 class Link(Struct, frozen=True, kw_only=True):
@@ -35,6 +46,7 @@ class Link(Struct, frozen=True, kw_only=True):
     star_port: int  # the lead's, for the other pods
     control_port: int  # this pod's, on loopback
     training_port: int | None = None  # the lead's, if a stray connection to it does no harm
+    in_place: InPlace | None = None
 
 
 def can_wrap(container: Manifest) -> bool:
@@ -67,6 +79,14 @@ def wrap(container: Manifest, link: Link) -> Manifest:
         "TRAINING_PORT": link.training_port or "",
         "MESSAGE": _message_path(container),
     }
+    if in_place := link.in_place:
+        variables |= {
+            "GENERATION": in_place.generation,
+            "GRACE_SECONDS": in_place.grace_seconds,
+            "HOLD_SECONDS": in_place.hold_seconds,
+            "LEAD_VARIABLES": ",".join(in_place.lead_variables),
+            "OWN_MESSAGE": container.get("terminationMessagePath") or _MESSAGE_PATH,
+        }
     ours = [{"name": _PREFIX + name, "value": str(value)} for name, value in variables.items()]
     mount = {"name": VOLUME, "mountPath": FOLDER, "readOnly": True}
     return {
@@ -82,7 +102,7 @@ def _message_path(container: Manifest) -> str:
     """Where an uncaught exception goes: nowhere, if no output may reach the job's status."""
     if container.get("terminationMessagePolicy") == "File":
         return ""
-    return str(container.get("terminationMessagePath") or "/dev/termination-log")
+    return str(container.get("terminationMessagePath") or _MESSAGE_PATH)
 
 
 def unwrap(words: list[str]) -> tuple[list[str], list[str]]:

@@ -25,7 +25,7 @@ class PodMaker:
         template = snapshot.framework.template(snapshot.job, role, snapshot.site)
         mesh = snapshot.meshes[role.name]
         gang_labels, gang_annotations = gang.marks(snapshot, role)
-        self._labels = {**mesh.labels, **gang_labels, keys.ATTEMPT: str(plan.attempt)}
+        self._labels = {**mesh.labels, **gang_labels, keys.ATTEMPT: str(plan.generation)}
         self._annotations = {**mesh.annotations, **gang_annotations}
         self._annotations[keys.TEMPLATE] = template_digest(role)
         self._finalizers = template.get("metadata", {}).get("finalizers")

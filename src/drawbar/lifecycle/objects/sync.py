@@ -18,6 +18,7 @@ from drawbar.lifecycle.objects.pods import PodMaker
 from drawbar.lifecycle.policies import quota, start_order
 from drawbar.lifecycle.policies.restarts import backoff_seconds, recent_rounds
 from drawbar.lifecycle.snapshot import Snapshot
+from drawbar.lifecycle.state.runs import have_all_stopped
 from drawbar.model.job import MAX_REPLICAS
 from drawbar.model.status import moment, stamp
 
@@ -91,7 +92,7 @@ def _hold_pods_back(snapshot: Snapshot, plan: PlanBuilder) -> bool:
     retry_time = plan.memory.retry_time
     if retry_time and not plan.wait_until(retry_time.timestamp()):
         plan.set_memory(retry_time=None)
-    if quota.wait_in_line(snapshot, plan):
+    if not plan.is_stopping and quota.wait_in_line(snapshot, plan):
         return True
     if plan.memory.retry_time:
         if not plan.memory.quota_wait and (rounds := recent_rounds(plan.status.failures)) > 2:
@@ -99,7 +100,9 @@ def _hold_pods_back(snapshot: Snapshot, plan: PlanBuilder) -> bool:
             message = f"The next try comes {wait} after the last failure"
             plan.findings.add(Reason.BackingOff, message)
         return True
-    # Pods of two attempts never run together.
+    # Programs of two attempts never run together.
+    if plan.is_stopping:
+        return bool(plan.stale) or not have_all_stopped(snapshot, plan)
     return bool(plan.stale) and not (plan.memory.attempt_time or plan.current)
 
 

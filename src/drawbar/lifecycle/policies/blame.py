@@ -77,8 +77,14 @@ def _is_exit(failure: Failure) -> bool:
 def _member(snapshot: Snapshot, name: str, attempt: int) -> _Member | None:
     history = snapshot.observed.histories.get(name)
     pod = snapshot.observed.pods.get(name) or (history.last if history else None)
-    if pod is None or pod.metadata.labels.attempt not in (None, str(attempt)):
+    status = snapshot.job.status
+    generation = status.generation_of(attempt)
+    if pod is None or pod.metadata.labels.attempt not in (None, str(generation)):
         return None
+    if status.memory and status.memory.generation == generation:
+        last_started = (status.attempt or 0) - (not status.memory.attempt_time)
+        if attempt < last_started:
+            return None  # what its log and its status now show is of a later attempt
     return _Member(pod, snapshot.roles[snapshot.replicas[name].role])
 
 
@@ -90,10 +96,11 @@ def _cause_in_pod(
         return None
     pod, role = member
     trainer = trainer_of(pod, role.container)
-    exits = (trainer.state.terminated, trainer.last_state.terminated)
+    held = plan.held.get(snapshot.replicas[failure.pod])
+    exits = (held.ended,) if held else (trainer.state.terminated, trainer.last_state.terminated)
     if not (ended := next((e for e in exits if e and e.exit_code == failure.exit_code), None)):
         return None
-    kill = probe_kill(snapshot, plan, role, pod, trainer.name, ended)
+    kill = None if held else probe_kill(snapshot, plan, role, pod, trainer.name, ended)
     killed = killed_by(failure, kill) if kill else None
     began, stopped = seconds_of(ended.started_at), seconds_of(ended.finished_at)
     for sidecar, death in sidecar_exits(pod, role):

@@ -1,6 +1,6 @@
 """Chooses the logs to keep: the failed replica's and the lead's, when they are about to be lost."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from drawbar.lifecycle.actions import Delete, DeleteJob, KeepLog
 from drawbar.lifecycle.builder import PlanBuilder
@@ -27,7 +27,8 @@ def logs_to_keep(snapshot: Snapshot, plan: PlanBuilder) -> tuple[KeepLog, ...]:
     going |= {pod.metadata.uid for pod in plan.stale}
 
     def is_going(source: LogSource) -> bool:
-        return source.key.uid in going or source.pod.is_terminating
+        is_reused = has_restarted and plan.is_stopping  # the next attempt's output follows
+        return is_reused or source.key.uid in going or source.pod.is_terminating
 
     found = list(_failed_run(snapshot, failure)) if failure else []
     found = [each for each in found if is_going(each) or each.may_restart]
@@ -37,24 +38,9 @@ def logs_to_keep(snapshot: Snapshot, plan: PlanBuilder) -> tuple[KeepLog, ...]:
         found += [each for each in leads if is_going(each) and each.key[:2] not in taken]
     attempt = failure.attempt if failure else plan.attempt - has_restarted
     is_last = attempt < plan.attempt or status.is_finished
-    return keep_logs(snapshot, found, attempt, is_last=is_last)
-
-
-def keep_logs(
-    snapshot: Snapshot,
-    sources: Iterable[LogSource],
-    attempt: int,
-    *,
-    is_last: bool = True,
-    since: float = 0,
-) -> tuple[KeepLog, ...]:
-    """Keep the ends of these logs as that attempt's, as far as the job allows it.
-
-    A log that spans several attempts can be kept once for each, with its lines from `since` on.
-    """
     return tuple(
-        KeepLog(each, _tail(each, attempt, is_last=is_last), since)
-        for each in sources
+        KeepLog(each, _tail(each, attempt, is_last=is_last))
+        for each in found
         if snapshot.settings.keep_logs and may_read(snapshot, each)
     )
 

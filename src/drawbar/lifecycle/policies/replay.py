@@ -138,7 +138,7 @@ def _new_successes(plan: PlanView) -> list[_Success]:
 
 def _record_starts(snapshot: Snapshot, plan: PlanBuilder) -> None:
     record, is_new = plan.record, snapshot.job.status.memory is None
-    for replica, state in plan.states():
+    for replica, state in () if plan.is_stopping else plan.states():
         if state.started_time is not None:
             record.started.add(replica)
         if is_new and state.crashes:  # under another operator, so not held against it

@@ -13,7 +13,7 @@ from drawbar.common.backoff import backoff
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.failures import describe
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
-from drawbar.lifecycle.policies import bad_nodes, rejections, retry_budget
+from drawbar.lifecycle.policies import bad_nodes, in_place, rejections, retry_budget
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.lifecycle.state import new_failures
 from drawbar.lifecycle.state.conditions import mark_failed, mark_restarting, reword
@@ -99,7 +99,7 @@ def fail_attempt(
     from_scratch = retry_budget.triggers_full_restart(snapshot, plan, failure)
     _count(snapshot, plan, failure)
     mark_restarting(snapshot, plan, _why(plan, failure, replica))
-    _try_again(plan, from_scratch=from_scratch)
+    _try_again(snapshot, plan, from_scratch=from_scratch)
 
 
 def _may_retry(snapshot: Snapshot, failure: Failure, replica: Replica | None) -> bool:
@@ -143,11 +143,12 @@ def refund_retry(snapshot: Snapshot, plan: PlanBuilder, until: float) -> None:
 def _late_disruptions(snapshot: Snapshot, charged: Failure) -> Iterator[Failure]:
     """The disruptions of pods that were running when the charged failure came."""
     histories, failed = snapshot.observed.histories, charged.time.timestamp()
+    label = str(snapshot.job.status.generation_of(charged.attempt))
     pods = {name: history.last for name, history in histories.items()}
     pods.update(snapshot.observed.pods)
     for name, pod in pods.items():
         replica, history = snapshot.replicas.get(name), histories.get(name)
-        if replica is None or pod.metadata.labels.attempt not in (None, str(charged.attempt)):
+        if replica is None or pod.metadata.labels.attempt not in (None, label):
             continue
         container = snapshot.roles[replica.role].container
         versions = history.versions if history else (PodVersion(pod),)
@@ -163,9 +164,9 @@ def _late_disruptions(snapshot: Snapshot, charged: Failure) -> Iterator[Failure]
                 break
 
 
-def _try_again(plan: PlanBuilder, *, from_scratch: bool = False) -> None:
+def _try_again(snapshot: Snapshot, plan: PlanBuilder, *, from_scratch: bool = False) -> None:
     delay = backoff_seconds(recent_rounds(plan.status.failures))
-    plan.begin_attempt(delay, from_scratch=from_scratch)
+    in_place.restart(snapshot, plan, delay, from_scratch=from_scratch)
     plan.set_memory(follows_failure=True)
 
 
@@ -188,7 +189,7 @@ def _restart_group(snapshot: Snapshot, plan: PlanBuilder, cause: NewFailure) -> 
     if earlier := new_failures.earlier_cause(snapshot, plan, cause):
         first = snapshot.replicas.get(earlier.pod, cause.replica)
         mark_restarting(snapshot, plan, _why(plan, earlier, first))
-        _try_again(plan)
+        _try_again(snapshot, plan)
     else:
         cause = cause if snapshot.restarts_as_group else as_disruption(snapshot, plan, cause)
         fail_attempt(snapshot, plan, cause.failure, cause.replica)

@@ -16,6 +16,7 @@ class AttemptRecord:
     lost: set[Replica] = field(default_factory=set)
     replaced: dict[Replica, int] = field(default_factory=dict)
     crashes: dict[Replica, int] = field(default_factory=dict)
+    restarting: set[Replica] = field(default_factory=set)
     unready: set[Replica] = field(default_factory=set)  # never read back: the pods show it
 
     @classmethod
@@ -28,6 +29,7 @@ class AttemptRecord:
             record.lost.update(read_runs(role, memory.lost))
             record.replaced.update(read_runs(role, memory.replaced))
             record.crashes.update(read_runs(role, memory.crashes))
+            record.restarting.update(read_runs(role, memory.restarting))
         return record
 
     def write(self) -> dict[str, RoleMemory]:
@@ -39,6 +41,7 @@ class AttemptRecord:
                 lost=write_runs(role, ((replica, 1) for replica in self.lost)),
                 replaced=write_runs(role, self.replaced.items()),
                 crashes=write_runs(role, self.crashes.items()),
+                restarting=write_runs(role, ((replica, 1) for replica in self.restarting)),
                 unready=write_runs(role, ((replica, 1) for replica in self.unready)),
             )
             for role, size in self.sizes.items()
@@ -51,6 +54,7 @@ class AttemptRecord:
         """Make the replica's pod stale, so that it is never judged again."""
         self.replaced[replica] = self.replaced.get(replica, 0) + 1
         self.started.discard(replica)
+        self.restarting.discard(replica)
         self.crashes.pop(replica, None)
 
     def resize(self, sizes: Mapping[str, int]) -> None:

@@ -11,6 +11,7 @@ from drawbar.findings.logs import excerpt
 from drawbar.lifecycle.state.clocks import report_time
 from drawbar.model.pod import NEVER_SEEN, ContainerStatus, Pod, Terminated
 from drawbar.model.pod_history import PodVersion
+from drawbar.model.runs import latest_run
 from drawbar.model.status import MAX_MESSAGE_BYTES, MAX_OUTPUT_BYTES, Failure, moment, seconds_of
 
 _LOST_BY_NODE = (("Unknown", 255), (NEVER_SEEN, 137))  # after a reboot; after the disk was wiped
@@ -42,7 +43,11 @@ def failure_of_exit(version: PodVersion, exit_: Exit, now: float) -> Failure:
     if ended is None:
         time = seconds_of(pod.metadata.status_write_time, now)
         return new_failure(pod, exit_, Reason.ReplicaFailed, time, pod.status.message)
-    time = report_time(version, ended.finished_at, now)
+    return failure_at(pod, container, ended, report_time(version, ended.finished_at, now))
+
+
+def failure_at(pod: Pod, container: ContainerStatus, ended: Terminated, time: float) -> Failure:
+    exit_ = Exit(container, ended)
     if (ended.reason, ended.exit_code) in _LOST_BY_NODE:
         message = "The node restarted, or lost the container."
         return structs.replace(
@@ -64,6 +69,6 @@ def new_failure(pod: Pod, exit_: Exit, reason: Reason, time: float, message: str
         container=container.name,
         exit_code=ended.exit_code if ended else None,
         message=head(message, MAX_MESSAGE_BYTES),
-        output=excerpt(ended.message, MAX_OUTPUT_BYTES) if ended else "",
+        output=excerpt(latest_run(ended.message), MAX_OUTPUT_BYTES) if ended else "",
         init_container=any(step.name == container.name for step in pod.init_steps),
     )

@@ -17,6 +17,7 @@ from drawbar.lifecycle.state.replica_state import Order
 from drawbar.model.logs import LogKey, LogSource, ended_run, present_run
 from drawbar.model.observed import Observed
 from drawbar.model.pod import NEVER_SEEN, ContainerState, ContainerStatus, Pod, Terminated
+from drawbar.model.runs import NOT_STARTED
 from drawbar.model.status import Failure
 
 MAX_READS = 16  # that one plan asks for
@@ -87,8 +88,10 @@ def _unhandled(plan: PlanView) -> Iterator[tuple[bool, Order, Failure]]:
 def ask_about(snapshot: Snapshot, plan: PlanBuilder, failures: Iterable[Failure]) -> None:
     """Ask for the logs of these failures. A node has only those of a container's last two runs."""
     for failure in failures:
-        pod = snapshot.observed.pods.get(failure.pod)
-        if pod and not failure.disruption and (container := pod.container(failure.container)):
+        pod, replica = snapshot.observed.pods.get(failure.pod), snapshot.replicas.get(failure.pod)
+        if replica and (held := plan.held.get(replica)):
+            _ask(snapshot, plan, held)
+        elif pod and not failure.disruption and (container := pod.container(failure.container)):
             for ended in (container.state.terminated, container.last_state.terminated):
                 if ended and ended.exit_code == failure.exit_code:
                     exit_output(snapshot, plan, pod, container, ended)
@@ -115,7 +118,8 @@ def with_logs(observed: Observed) -> Observed:
 def _pod_with_logs(pod: Pod, logs: Mapping[LogKey, str]) -> Pod:
     def state(container: ContainerStatus, old: ContainerState) -> ContainerState:
         ended = old.terminated
-        if ended and (text := logs.get(ended_run(pod, container, ended).key)):
+        text = logs.get(ended_run(pod, container, ended).key) if ended else None
+        if ended and text and ended.message != NOT_STARTED:
             return ContainerState(terminated=structs.replace(ended, message=text))
         return old
 

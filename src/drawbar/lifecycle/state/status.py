@@ -42,6 +42,7 @@ def build_plan(snapshot: Snapshot, plan: PlanBuilder) -> Plan:
         ask_events=tuple(plan.ask_events),
         ask_output=plan.ask_output,
         listening=None if status.is_finished else plan.listening,
+        orders=plan.orders,
     )
 
 
@@ -51,7 +52,8 @@ def _status(snapshot: Snapshot, plan: PlanBuilder) -> Status:
     if plan.memory.attempt_time and not plan.record.sizes:
         plan.record.sizes = {role.name: role.replicas for role in snapshot.job.roles}
     findings = plan.findings.findings()
-    plan.set_memory(roles=plan.record.write())
+    generation = plan.generation if plan.generation < plan.attempt else None
+    plan.set_memory(roles=plan.record.write(), generation=generation)
     plan.set_status(
         attempt=plan.attempt,
         restarts=plan.status.retries + plan.status.disruptions,
@@ -75,7 +77,7 @@ def _count(snapshot: Snapshot, plan: PlanBuilder) -> None:
             failed[replica.role] += 1
         elif state.pod.status.phase == "Running" and replica in plan.current:
             active[replica.role] += 1
-            running += state.is_running
+            running += state.is_running and replica not in record.restarting
             if not state.pod.condition("Ready"):
                 record.unready.add(replica)
     if status.holds(SUCCEEDED):
@@ -135,7 +137,7 @@ def _urgent_part(status: Status) -> Status:
     """The status without what the pods themselves still show, which can wait to be written."""
     memory = status.memory or Memory()
     roles = {
-        name: structs.replace(role, started="", succeeded="", unready="")
+        name: structs.replace(role, started="", succeeded="", restarting="", unready="")
         for name, role in memory.roles.items()
     }
     return structs.replace(

@@ -21,6 +21,7 @@ from drawbar.lifecycle.objects.children import child_metadata
 from drawbar.model import kept_logs, labels
 from drawbar.model.job import Job
 from drawbar.model.kept_logs import MAX_TAIL_BYTES, MAX_TAILS, KeptTail, Tail
+from drawbar.model.runs import of_attempt
 from drawbar.operator.apply.events import Events
 from drawbar.operator.observe.decoding import decode_child
 from drawbar.operator.observe.job_cache import log_fields
@@ -101,7 +102,7 @@ class LogKeeper:
         try:
             async with asyncio.timeout(_LATE_READ_SECONDS):
                 found = await self._reader.read(wanted.source, MAX_TAIL_BYTES)
-                if records := [each for each in found if each.time >= wanted.since]:
+                if records := of_attempt(found, wanted.tail.attempt, _text):
                     self._unwritten.append(await self._reader.off_loop(_pack, wanted.tail, records))
         except (KubeError, TimeoutError) as error:
             log.debug(
@@ -129,6 +130,10 @@ class LogKeeper:
                 f"The ends of the logs cannot be kept: {sentence(str(error))} The job goes on."
             )
             self._events.send(job, Event(NOT_KEPT, message, warning=True))
+
+
+def _text(record: Record) -> str:
+    return record.text.decode(errors="replace")
 
 
 def _pack(tail: Tail, records: Sequence[Record]) -> KeptTail:

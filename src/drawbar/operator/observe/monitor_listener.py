@@ -18,7 +18,7 @@ from drawbar.model.monitor import Report
 from drawbar.model.monitor_link import Heard, Listening, is_news
 from drawbar.model.pod import Pod
 from drawbar.monitor_client.forwarded import Forwarded, ask, connected
-from drawbar.monitor_client.session import ANSWER_SECONDS
+from drawbar.monitor_client.session import ANSWER_SECONDS, Answer
 from drawbar.operator.observe.job_cache import Wake, key_of, log_fields
 
 _TUNNELS_PER_SECOND = 40
@@ -56,7 +56,7 @@ class MonitorListener:
         self._tunnels, self._wake = tunnels, wake
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._lead_uid = ""
-        self._open: tuple[Forwarded, asyncio.Timeout] | None = None
+        self._open: tuple[Forwarded[Answer], asyncio.Timeout] | None = None
         self._is_awaited = False  # a plan waits for an answer
         self._direct_time = -math.inf  # monotonic
         self.heard: Heard | None = None
@@ -149,6 +149,6 @@ class MonitorListener:
             self._wake(key_of(job))
 
 
-async def _ask_again(monitor: Forwarded) -> None:
+async def _ask_again(monitor: Forwarded[Answer]) -> None:
     with contextlib.suppress(KubeError):  # the reading end reports it
         await monitor.ask_again()
