@@ -136,8 +136,8 @@ def test_status_is_kept_whole_and_shown_and_workers_scale(server, namespace):
     path = f"{jobs_in(namespace)}/mnist"
     server.patch(f"{path}/status", {"status": msgspec.to_builtins(status)})
     table = server.kubectl("get", "pytorchjobs", "-n", namespace).stdout.split()
-    assert table[:6] == ["NAME", "STATE", "READY", "RESTARTS", "REASON", "AGE"]
-    assert table[6:11] == ["mnist", "Running", "2/3", "4", "Unschedulable"]
+    assert table[:7] == ["NAME", "STATE", "READY", "RESTARTS", "REASON", "AGE", "PROGRESS"]
+    assert table[7:12] == ["mnist", "Running", "2/3", "4", "Unschedulable"]
     server.kubectl("scale", "pytorchjob/mnist", "-n", namespace, "--replicas=5")
     job = read_job(server.get(path))
     assert (job.status, job.count("Worker")) == (status, 5)

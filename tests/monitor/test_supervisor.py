@@ -75,6 +75,7 @@ def test_only_the_hooks_variables_are_added(pods, tmp_path, shell, own):
     env |= {**ODD_VARIABLES, **own, "PYTHONPATH": "/mine::rel", "PYTHONHOME": "/nowhere"}
     seen = variables_of(pods, env=env)
     assert seen.pop("DRAWBAR_MONITOR_SOCKET")
+    assert seen.pop("KUBEFLOW_TRAINER_SERVER_URL") and seen.pop("KUBEFLOW_TRAINER_SERVER_TOKEN")
     assert seen == {**env, "PYTHONPATH": f"{pods.config_map}/monitor.zip/hook:/mine::rel"}
 
 

@@ -167,6 +167,7 @@ class Reason(Enum):
     ReplicasLost = Entry(
         "Some replicas of an elastic job failed for good. The rest carry on.", blocks=False
     )
+    LossIsNaN = Entry("The loss that the program last reported is NaN or infinite.", blocks=False)
     SlowRank = Entry("The other ranks keep waiting for the same one.", blocks=False)
     BackingOff = Entry("The job waits a moment before it tries again.", warns=False)
     WaitingForOldPods = Entry("New pods are made only when the earlier ones are gone.", warns=False)

@@ -147,6 +147,8 @@ _REMEDIES = {
     "batches.",
     Reason.RankStuck: "`drawbar stacks` shows where every rank is. If this is a checkpoint or an "
     "evaluation, wait. With the annotation drawbar/hang-timeout, such an attempt fails by itself.",
+    Reason.LossIsNaN: "Training seldom recovers from this. Start again from an earlier checkpoint "
+    "with a lower learning rate, gradient clipping, or bf16 in place of fp16, and check the data.",
     Reason.SlowRank: "Check that rank's share of the work, its data and its node.",
     Reason.ProbeFailed: "Correct or remove the probe. If the program is only slow to start or to "
     "answer, raise the probe's failureThreshold or timeoutSeconds.",

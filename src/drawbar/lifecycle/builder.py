@@ -43,6 +43,7 @@ class _StatusFields(TypedDict, total=False):
     findings: tuple[stored.Finding, ...]
     failures: tuple[Failure, ...]
     past_attempts: tuple[stored.PastAttempt, ...]
+    progress: stored.Progress
     memory: stored.Memory
 
 

@@ -20,6 +20,7 @@ from drawbar.lifecycle.policies import (
     hangs,
     in_place,
     kueue,
+    progress,
     quota,
     replay,
     resize,
@@ -93,6 +94,7 @@ def _reconcile(snapshot: Snapshot) -> Plan:
 
 
 def _complete(snapshot: Snapshot, plan: PlanBuilder) -> Plan:
+    progress.record(snapshot, plan)
     in_place.give_orders(snapshot, plan)
     built, keep_logs = build_plan(snapshot, plan), logs_to_keep(snapshot, plan)
     return structs.replace(built, keep_logs=keep_logs) if keep_logs else built

@@ -12,6 +12,7 @@ from drawbar.findings.failures import describe
 from drawbar.model.status import Status
 from drawbar.report.job import Report
 from drawbar.report.monitor import MOVED_ON, has_moved_on, live_findings
+from drawbar.report.progress import progress_note
 
 LOCAL = remedies.Context(audience="local")
 _ROUTINE = (Reason.BackingOff.name, Reason.WaitingAtGate.name)
@@ -41,6 +42,8 @@ def news(before: Status, after: Status) -> Iterator[str]:
             yield f"{name}{finding.message} {remedies.remedy_for_reader(finding, LOCAL)}".strip()
     if has_moved_on(before, after):
         yield MOVED_ON
+    if note := progress_note(before, after):
+        yield note
 
 
 def with_output_remedy(report: Report, python: Path) -> Report:

@@ -6,7 +6,15 @@ import time
 
 from drawbar.common.backoff import backoff
 from drawbar.model.job import Job
-from drawbar.model.monitor_link import Heard, Listening, control_port, is_news, key_of
+from drawbar.model.monitor_link import (
+    Heard,
+    Listening,
+    Reading,
+    control_port,
+    is_news,
+    key_of,
+    with_reading,
+)
 from drawbar.monitor_client.session import ANSWER_SECONDS, Session
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 30.0
@@ -21,6 +29,7 @@ class MonitorListener:
         self._failures = 0
         self.due: float | None = None  # of an answer, or while not connected, of the next try
         self.heard: Heard | None = None
+        self.readings: tuple[Reading, ...] = ()
 
     def listen(self, wanted: Listening | None, now: float) -> bool:
         """Returns whether the connection was lost just now, so that a new plan is due."""
@@ -28,6 +37,7 @@ class MonitorListener:
         if (uid := wanted.lead.metadata.uid if wanted else "") != self._lead_uid:
             self.close()
             self._lead_uid, self._failures, self.due = uid, 0, now if wanted else None
+            self.readings = ()
         if wanted and not self._link and now >= (self.due or now):
             self._connect(control_port(wanted.lead) or 0, now)
         elif wanted and self._link and self.due is None and wanted.wants_answer:
@@ -79,7 +89,8 @@ class MonitorListener:
         # All pods are on this machine, so one that has not reached the lead has no monitor to ask.
         self.heard = Heard(self._lead_uid, answer.report, time.time(), direct=())
         was_awaited, self.due, self._failures = self.due is not None, None, 0
-        return was_awaited or is_news(before, self.heard)
+        known, self.readings = self.readings, with_reading(self.readings, self.heard, is_due=True)
+        return was_awaited or is_news(before, self.heard) or self.readings is not known
 
     def _fail(self) -> None:
         self.close()

@@ -221,6 +221,7 @@ class _Run:
             observed = Observed(pods=pods, children=children, output=self.output, logs=logs)
             heard, answers = self.listener.heard, self.sender.answers
             observed = structs.replace(observed, monitor=heard, answers=answers)
+            observed = structs.replace(observed, readings=self.listener.readings)
             planned = plan(self.job, observed, now, self.site)
             if not planned.read_first.logs:
                 return planned

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 MAX_RANKS = 1 << 17
 
 _Text = Annotated[str, Meta(max_length=400)]
+_Short = Annotated[str, Meta(max_length=64)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 _Number = Annotated[int, Meta(ge=0, le=1 << 62)]
 _Rank = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
@@ -99,6 +100,19 @@ class Slow(Struct, frozen=True):
     frame: Frame | None = None  # where it was seen most often
 
 
+class Training(Struct, frozen=True):
+    """How far the program says that it has come."""
+
+    source: _Short = ""  # protocol or tqdm
+    percent: Annotated[int, Meta(ge=0, le=100)] | None = None
+    left: Annotated[int, Meta(ge=0, lt=1 << 31)] | None = None  # seconds
+    step: _Number | None = None
+    steps: _Number | None = None
+    in_epoch: bool = False  # `percent` and `left` are of one epoch, as their number is unknown
+    epoch: _Number | None = None
+    metrics: Annotated[dict[_Short, _Short], Meta(max_length=32)] = {}
+
+
 class Report(Struct, frozen=True):
     revision: _Number = 0  # rises when anything but an age changes
     progress: _Seconds | None = None  # since the job last made any; None if none was ever seen
@@ -109,6 +123,7 @@ class Report(Struct, frozen=True):
     waits: Annotated[tuple[Wait, ...], Meta(max_length=64)] = ()
     missing: Annotated[tuple[_Text, ...], Meta(max_length=16)] = ()  # the first few not connected
     missing_count: _Number = 0
+    training: Training | None = None  # a change in it does not raise `revision`
 
     def __post_init__(self) -> None:
         every = [span for group in self.groups for span in group.ranks]

@@ -5,8 +5,10 @@ import hashlib
 from msgspec import Struct
 
 from drawbar.model.job import Job, Replica
-from drawbar.model.monitor import Report
+from drawbar.model.monitor import Report, Training
 from drawbar.model.pod import Pod
+
+_MAX_READINGS = 32
 
 
 def key_of(job: Job) -> str:
@@ -56,6 +58,25 @@ class Heard(Struct, frozen=True):
         """Whether it could make a finding."""
         report = self.report
         return report is not None and (report.stuck is not None or report.slow is not None)
+
+
+class Reading(Struct, frozen=True):
+    """The job's progress at one time."""
+
+    training: Training
+    time: float
+    is_due: bool = False  # the back end has room for a write of the status
+
+
+def with_reading(
+    readings: tuple[Reading, ...], heard: Heard, *, is_due: bool = False
+) -> tuple[Reading, ...]:
+    """The latest readings. It is the same tuple if the report has no new one."""
+    if not (told := heard.report and heard.report.training):
+        return readings
+    if readings and readings[-1].training == told:
+        return readings
+    return (*readings, Reading(told, heard.time, is_due))[-_MAX_READINGS:]
 
 
 def is_news(before: Heard | None, after: Heard | None) -> bool:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from drawbar.model.kueue import Queueing
 from drawbar.model.logs import LogKey
-from drawbar.model.monitor_link import Heard
+from drawbar.model.monitor_link import Heard, Reading
 from drawbar.model.pod import Metadata, Pod
 from drawbar.model.pod_history import PodHistory
 from drawbar.model.probes import EventsKey, ProbeKill
@@ -79,6 +79,7 @@ class Observed(Struct, frozen=True, kw_only=True):
     output: Output | None = None  # as asked for by `Plan.ask_output`
     logs: Mapping[LogKey, str] = {}  # excerpts, as asked for by `Reads.logs`; empty if unreadable
     monitor: Heard | None = None  # as asked for by `Plan.listening`
+    readings: Sequence[Reading] = ()  # of progress, in those reports; the oldest first
     probe_kills: Mapping[EventsKey, Sequence[ProbeKill]] = {}  # as asked for by `Reads.events`
     answers: Answers | None = None  # to `Plan.orders`
     runtime_fault: str = ""  # why the job's runtime is missing, as the end of a sentence about it

@@ -144,6 +144,33 @@ class TimeSpent(_Stored, frozen=True):
     gpu_seconds: dict[str, int] = {}
 
 
+class ProgressHistory(_Stored, frozen=True):
+    """Each text has one word for each point, and `-` where a point has no value."""
+
+    attempts: str = ""
+    seconds: str = ""  # since the job was created
+    steps: str = ""
+    metrics: dict[str, str] = {}
+
+
+class Progress(_Stored, frozen=True):
+    """What the program last said of its training."""
+
+    time: datetime
+    attempt: int = 0
+    source: str = ""  # protocol or tqdm
+    summary: str = ""
+    percent: int | None = None
+    remaining_seconds: int | None = None  # at `time`; None unless the job runs and is not stuck
+    step: int | None = None
+    total_steps: int | None = None
+    in_epoch: bool = False  # `percent` and `remaining_seconds` are of one epoch
+    epoch: int | None = None
+    metrics: dict[str, str] = {}
+    nan_step: int | None = None  # at which the loss was first seen to be NaN, while it is
+    history: ProgressHistory | None = None
+
+
 class Memory(_Stored, frozen=True):
     roles: dict[str, RoleMemory] = {}
     # After a restart in place, the earlier attempt with which the present pods began. A pod that is
@@ -180,6 +207,7 @@ class Status(_Stored, frozen=True):
     failures: tuple[Failure, ...] = ()
     past_attempts: tuple[PastAttempt, ...] = ()
     time_spent: TimeSpent | None = None
+    progress: Progress | None = None
     adopted_pod: str = ""  # taken over from a Job, in the first attempt that Drawbar saw
     memory: Memory | None = None
 

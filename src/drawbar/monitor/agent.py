@@ -46,7 +46,7 @@ def main(hooks: int, command: int, parent: int | None) -> None:
     if parent is not None and config.hold_seconds:
         _obey_orders(loop, config, ranks, star, command, parent)
     else:
-        control.Control(loop, config, star)
+        control.Control(loop, config, ranks, star)
         _end_with_command(loop, config, ranks, star, command, parent)
     loop.run()
 
@@ -58,17 +58,17 @@ def _obey_orders(
 
     run, replica = runs.Run(loop, config, ranks, command, parent), config.replica
     if isinstance(star, Lead):
-        control.Control(loop, config, star, orders.LeadOrders(loop, replica, star, run))
+        control.Control(loop, config, ranks, star, orders.LeadOrders(loop, replica, star, run))
     else:
-        control.Control(loop, config, star, orders.MemberOrders(replica, star, run))
+        control.Control(loop, config, ranks, star, orders.MemberOrders(replica, star, run))
 
     def hear() -> None:
         lines = os.read(parent, 4096).decode().splitlines()
         loop.is_running &= bool(lines)
         for line in lines:
             run.hear(*line.split())
-        if not loop.is_running:
-            star.sample()
+        if run.code is not None or not loop.is_running:
+            star.say_last()
 
     loop.selector.register(parent, selectors.EVENT_READ, hear)
 
@@ -82,7 +82,7 @@ def _end_with_command(
         uncaught = ranks.uncaught()
         if word:
             attempt(lambda: termination.write(config.message_path, int(word.split()[1]), uncaught))
-        star.sample()
+        star.say_last()
 
     if parent is None:
         loop.every(1, lambda: end(b"") if _has_ended(command) else None)

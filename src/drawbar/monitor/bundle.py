@@ -10,6 +10,7 @@ from pathlib import Path
 
 _HERE = Path(__file__).parent
 _PLAIN = ("start.sh", "supervisor.py")
+_TOKEN = "unused\n"  # clients of the progress protocol send nothing without one
 # The folder `hook` goes on the program's PYTHONPATH, so nothing in it may hide a user's module.
 _MOVED = {"hook/startup/sitecustomize.py": "hook/sitecustomize.py"}
 
@@ -25,6 +26,6 @@ def files() -> dict[str, dict[str, str]]:
                 entry = zipfile.ZipInfo(_MOVED.get(name, f"drawbar_monitor/{name}"))
                 archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return {
-        "data": {name: (_HERE / name).read_text() for name in _PLAIN},
+        "data": {**{name: (_HERE / name).read_text() for name in _PLAIN}, "token": _TOKEN},
         "binaryData": {"monitor.zip": base64.b64encode(packed.getvalue()).decode()},
     }

@@ -22,6 +22,7 @@ class Config:
         self.lead_host = read("LEAD_HOST")
         self.star_port = int(read("STAR_PORT"))
         self.control_port = int(read("CONTROL_PORT"))
+        self.progress_path = read("PROGRESS_PATH")
         self.training_port = int(read("TRAINING_PORT") or 0)
         self.message_path = read("MESSAGE")  # empty if no exception may be written there
         self.own_message_path = self.message_path or read("OWN_MESSAGE")

@@ -1,14 +1,19 @@
-"""The control port, which the operator and `drawbar stacks` reach through a port-forward."""
+"""The control port, which the operator and `drawbar stacks` reach through a port-forward.
+
+The program reports its progress to the same port, in HTTP.
+"""
 
 from __future__ import annotations
 
 from .loop import Connection, Loop, Server
+from .trainer_protocol import Requests
 from .wire import CONTROL, MAX_GREETING_BYTES, Handshake, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .config import Config
     from .orders import LeadOrders, MemberOrders
+    from .ranks import Ranks
     from .star import Lead, Member
     from .wire import Message
 
@@ -20,6 +25,7 @@ class Control:
         self,
         loop: Loop,
         config: Config,
+        ranks: Ranks,
         source: Lead | Member,
         orders: LeadOrders | MemberOrders | None = None,
     ) -> None:
@@ -31,9 +37,10 @@ class Control:
         self._unanswered: set[tuple[Connection, str]] = set()
         source.on_change = self._push
         address, key = ("127.0.0.1", config.control_port), config.key
-        Server(
+        server = Server(
             loop, address, lambda: Handshake(key, CONTROL), config.replica, CONNECTIONS, self._admit
         )
+        server.new_lines = lambda each: Requests(each, config.progress_path, ranks.training)
 
     def _admit(self, connection: Connection, hello: Message) -> None:
         connection.lines.limit = MAX_GREETING_BYTES

@@ -70,6 +70,7 @@ class Connection:
         self.on_message: Callable[[Message], object] = lambda message: None
         self.on_close: Callable[[Exception | None], object] = lambda error: None
         self.is_open = True
+        self.is_welcome = False  # it has proved itself by other means than the handshake
         self.heard = time.monotonic()
         self.lines = Lines(MAX_GREETING_BYTES)
         self._selector = loop.selector
@@ -141,6 +142,7 @@ class Server:
         capacity: int,
         on_proven: Callable[[Connection, Message], None],
     ) -> None:
+        self.new_lines: Callable[[Connection], Lines] = lambda connection: connection.lines
         self._loop = loop
         self._address = address
         self._handshake = handshake
@@ -202,6 +204,7 @@ class Server:
         with contextlib.suppress(OSError):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection, handshake = Connection(self._loop, sock), self._handshake()
+        connection.lines = self.new_lines(connection)
 
         def challenge(greeting: Message) -> None:
             connection.on_message = verify
@@ -221,7 +224,8 @@ class Server:
         def forget(error: Exception | None) -> None:
             del self._unproven[connection]
             connection.on_message = lambda message: None  # or it would wait for the collector
-            self._strangers += 1
+            connection.lines = Lines()  # likewise
+            self._strangers += not connection.is_welcome
             if self._strangers >= _STRANGERS_PER_SECOND:
                 self._set_accepting(False)
 

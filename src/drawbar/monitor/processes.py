@@ -30,6 +30,7 @@ class Process:
         self.raised = 0.0  # when its uncaught exception was first heard of
         self.seen: dict[str, Any] = {}  # the hook's latest message
         self.details: dict[str, Any] = {}  # its latest answer to a request
+        self.bars: list[dict[str, Any]] = []  # that have not been passed on
         self.has_joined = False  # a process group, now or earlier
         self.is_rank = False  # it has been taken for one
         self._unread = b""
@@ -55,6 +56,8 @@ class Process:
         self.seen, self.heard, self._dump = seen, now, None
         if seen.get("raised") and not self.raised:
             self.raised = now
+        if seen.get("bars"):
+            self.bars = seen["bars"]
         if "entries" in seen:
             self.details = seen
 

@@ -11,6 +11,7 @@ import zlib
 
 from .probe import Prober
 from .processes import Process
+from .training import Training
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class Ranks:
         self._ended: list[Process] = []  # that were ranks, or raised
         self._last_began = 0.0  # of any process, even one that has ended
         self._prober = Prober()
+        self.training = Training()
         listener.setblocking(False)
         selector.register(listener, selectors.EVENT_READ, self._accept)
 
@@ -52,7 +54,9 @@ class Ranks:
         for process in ranks:
             if process.activity == "joining" and process.seen["still"] >= _PROBE_AFTER_SECONDS:
                 self._probe(process, now)
-        return {"ranks": [self._summary(process, ranks, now) for process in ranks]}
+        summaries = [self._summary(process, ranks, now) for process in ranks]
+        reading = self.training.reading()
+        return {"ranks": summaries, **({"training": reading} if reading else {})}
 
     def ask(self) -> None:
         now, ranks = self._clock(), self._ranks()
@@ -107,6 +111,7 @@ class Ranks:
             self._selector.unregister(sock)
             sock.close()
         self._connected, self._ended, self._prober = {}, [], Prober()
+        self.training.clear()
 
     def _accept(self) -> None:
         for _ in range(_MAX_PROCESSES):
@@ -144,6 +149,9 @@ class Ranks:
                     self._ended = [*self._ended[-2 * _MAX_RANKS :], process]
                 return
             process.feed(data, self._clock())
+            bars, process.bars = process.bars, []
+            if bars and not process.is_helper:
+                self.training.see(process.pid, bars, self._clock())
 
     def _request(self, sock: socket.socket) -> None:
         try:

@@ -15,6 +15,7 @@ import time
 from .link import Link
 from .loop import Connection, Loop, Server
 from .ranks import ASK_SECONDS
+from .training import Latest
 from .wire import STAR, Handshake, encode
 
 TYPE_CHECKING = False
@@ -49,6 +50,9 @@ class Member:
 
     def sample(self) -> None:
         self.link.send({"type": "sample", "sample": self._ranks.sample()})
+
+    def say_last(self) -> None:
+        self.sample()
 
     def report(self, done: Done) -> None:
         self.stacks(done)
@@ -89,6 +93,7 @@ class Lead:
         self._members: dict[str, Connection] = {}
         self._watch = Watch(list(self._expected))
         self._revision = self._watch.revision
+        self._training = Latest()
         self._asks = 0
         self._watch_ask = 0  # the ask whose answers go to the watch
         self._stacks_ask = 0
@@ -104,10 +109,15 @@ class Lead:
         loop.every(5, self._drop_silent)
 
     def sample(self) -> None:
-        self._watch.sampled(self._config.replica, self._ranks.sample(), time.monotonic())
+        self._sampled(self._config.replica, self._ranks.sample())
+
+    def say_last(self) -> None:
+        self.sample()
+        if self._training.should_send(time.monotonic(), is_last=True):
+            self.on_change()
 
     def report(self, done: Done) -> None:
-        done({"report": self._watch.report(time.monotonic())})
+        done({"report": {**self._watch.report(time.monotonic()), **self._training.report()}})
 
     def stacks(self, done: Done) -> None:
         self._stacks_for.append(done)
@@ -127,6 +137,7 @@ class Lead:
     def begin_attempt(self) -> None:
         """Forget the rhythm and the hang of the programs that ran before."""
         self._watch, self._watch_ask = type(self._watch)(list(self._expected)), 0
+        self._training = Latest()
         for replica in (self._config.replica, *self._members):
             self._watch.arrived(replica, time.monotonic())
 
@@ -151,11 +162,15 @@ class Lead:
 
     def _receive(self, replica: str, message: Message) -> None:
         if message.get("type") == "sample":
-            self._watch.sampled(replica, message["sample"], time.monotonic())
+            self._sampled(replica, message["sample"])
         elif message.get("type") == "details":
             self._take_details(replica, message["id"], message["details"])
         else:
             self.on_message(replica, message)
+
+    def _sampled(self, replica: str, sample: Message) -> None:
+        self._watch.sampled(replica, sample, time.monotonic())
+        self._training.take(replica, sample.get("training"), time.monotonic())
 
     def _drop_silent(self) -> None:
         late = time.monotonic() - _SILENT_SECONDS
@@ -165,6 +180,8 @@ class Lead:
     def _tick(self) -> None:
         if self._watch.tick(time.monotonic()):
             self._watch_ask = self._ask()
+        if self._training.should_send(time.monotonic()):
+            self.on_change()
         self._notice_change()
 
     def _notice_change(self) -> None:

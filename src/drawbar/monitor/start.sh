@@ -62,9 +62,22 @@ drawbar_needs_process_1() {
     return 1
 }
 
+# Clients of Kubeflow Trainer's progress protocol would send even this through a proxy.
+drawbar_offer_progress() {
+    [ -z "${KUBEFLOW_TRAINER_SERVER_URL+set}" ] || return 0
+    export KUBEFLOW_TRAINER_SERVER_TOKEN="$DRAWBAR_MONITOR_FOLDER/token"
+    drawbar_url=http://127.0.0.1:$DRAWBAR_MONITOR_CONTROL_PORT${DRAWBAR_MONITOR_PROGRESS_PATH:-}
+    export KUBEFLOW_TRAINER_SERVER_URL="$drawbar_url"
+    [ -n "${http_proxy:-}${HTTP_PROXY:-}${all_proxy:-}${ALL_PROXY:-}" ] || return 0
+    drawbar_direct=${no_proxy:-${NO_PROXY:-}}
+    case ,$drawbar_direct, in ,\*, | *,127.0.0.1,*) return 0 ;; esac
+    export no_proxy="$drawbar_direct${drawbar_direct:+,}127.0.0.1"
+}
+
 drawbar_main=$DRAWBAR_MONITOR_FOLDER/supervisor.py
 drawbar_blocked=0 drawbar_ignored=0
 if { drawbar_read_signals && drawbar_find_python "${1:-}"; } 2> /dev/null; then
+    drawbar_offer_progress
     if [ $# != 0 ] && ! drawbar_needs_process_1 "$@"; then
         export DRAWBAR_MONITOR_START="$drawbar_blocked $drawbar_ignored $drawbar_changes"
         exec "$drawbar_python" -I -S "$drawbar_main" run "$@"

@@ -337,6 +337,7 @@ class Controller:
             probe_kills=state.probe_events.kills,
             output=state.log_poller.output,
             monitor=state.listener.heard,
+            readings=state.listener.progress.readings,
             answers=state.order_sender.answers,
             logs=state.excerpts.of(watched),
         )

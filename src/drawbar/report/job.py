@@ -17,7 +17,7 @@ from drawbar.findings.remedies import Context
 from drawbar.model.job import Job
 from drawbar.model.observed import PodEvent
 from drawbar.model.pod import Pod
-from drawbar.model.status import CREATED, FAILED, SUCCEEDED, SUSPENDED, Failure, Finding
+from drawbar.model.status import CREATED, FAILED, SUCCEEDED, SUSPENDED, Failure, Finding, Progress
 from drawbar.report.blame import with_true_cause
 from drawbar.report.findings import output_findings, stale_status
 from drawbar.report.goodput import Goodput, goodput_of
@@ -47,6 +47,7 @@ class Report(Struct, frozen=True, rename="camel", kw_only=True):
     failures: tuple[Failure, ...] = ()  # the oldest first
     kept_logs: tuple[KeptLogRow, ...] = ()  # likewise
     goodput: Goodput | None = None  # unless no operator has seen the job
+    progress: Progress | None = None  # if the program has reported any
     unread: tuple[str, ...] = ()  # the evidence that could not be had, and why
 
     @property
@@ -117,6 +118,7 @@ def build_report(
         replicas=rows,
         failures=status.failures,
         goodput=goodput_of(job, pods, now) if status.state else None,
+        progress=status.progress,
     )
 
 

@@ -22,6 +22,7 @@ _COLUMNS = (
     ("Restarts", "integer", ".status.restarts"),
     ("Reason", "string", ".status.reason"),
     ("Age", "date", ".metadata.creationTimestamp"),
+    ("Progress", "string", ".status.progress.summary"),
 )
 _SCHEMA = "openAPIV3Schema"
 _MAX_ROLES = 16  # these two bound the cost that the API server estimates for the rules

@@ -20,7 +20,16 @@ from drawbar.frameworks.trainjob.terms import ROOT
 from drawbar.model.index_ranges import read_runs
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest
-from drawbar.model.status import FAILED, SUCCEEDED, SUSPENDED, Condition, ReplicaCounts, Status
+from drawbar.model.status import (
+    FAILED,
+    SUCCEEDED,
+    SUSPENDED,
+    Condition,
+    Progress,
+    ReplicaCounts,
+    Status,
+    stamp,
+)
 
 COMPLETE = "Complete"
 _LIFECYCLE = "lifecycle"
@@ -61,11 +70,26 @@ def write(job: Job, status: Status) -> Manifest:
     written["state"] = status.state.replace(SUCCEEDED, COMPLETE)
     if shown := _condition(job, status):
         written["conditions"] = [shown]
+    if status.progress:
+        written["trainerStatus"] = _trainer_status(status.progress)
     if status.replica_statuses:
         counted = status.replica_statuses.items()
         entries = {role: _job_status(job, status, role, counts) for role, counts in counted}
         written["jobsStatus"] = [*entries.values(), *_without_pods(job, entries)]
     return written
+
+
+def _trainer_status(progress: Progress) -> Manifest:
+    whole = {
+        "progressPercentage": progress.percent,
+        "estimatedRemainingSeconds": progress.remaining_seconds,
+    }
+    fields = {
+        "lastUpdatedTime": msgspec.to_builtins(stamp(progress.time.timestamp())),
+        **({} if progress.in_epoch else whole),
+        "metrics": [{"name": n, "value": value} for n, value in progress.metrics.items()] or None,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _condition(job: Job, status: Status) -> Manifest | None:

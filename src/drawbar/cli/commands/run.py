@@ -129,5 +129,5 @@ def _ending(outcome: "Outcome") -> str:
     report = build_report(outcome.job, pods, time.time(), outcome.output, context=LOCAL)
     text = for_terminal(with_output_remedy(report, outcome.python))
     evidence = [text.replicas(nodes=False), text.failures(), text.last_lines()]
-    last = text.paragraph("Logs", str(outcome.log_folder)) + text.verdict()
+    last = text.progress() + text.paragraph("Logs", str(outcome.log_folder)) + text.verdict()
     return "\n" + "\n".join(filter(None, [*evidence, text.cause(), text.findings(), last]))

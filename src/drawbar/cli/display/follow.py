@@ -155,7 +155,7 @@ async def _show_ending(connection: Connection, view: JobView, terminal: Terminal
     report = _with_code_remedy(job, await inspect_job(connection, job))
     text = for_terminal(report)
     parts = [text.replicas(), text.failures(), text.last_lines(), text.cause(), text.findings()]
-    terminal.write("\n" + "\n".join(filter(None, [*parts, text.verdict()])))
+    terminal.write("\n" + "\n".join(filter(None, [*parts, text.progress() + text.verdict()])))
     return 0 if job.status.holds(SUCCEEDED) else FAILED
 
 

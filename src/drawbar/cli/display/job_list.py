@@ -14,11 +14,37 @@ from drawbar.common.durations import format_duration
 from drawbar.common.text import listed, printable
 from drawbar.manifests.printing import print_objects
 from drawbar.model.job import Job
+from drawbar.model.progress import done_text, left_text, loss_of
 from drawbar.model.resources import gpu_count, pod_amounts
 
-_HEAD = ("NAMESPACE", "NAME", "KIND", "STATE", "READY", "RESTARTS", "GPUS", "AGE", "REASON")
+_PROGRESS = ("PROGRESS", "LEFT", "LOSS")  # shown once a job has reported any
+_HEAD = (
+    "NAMESPACE",
+    "NAME",
+    "KIND",
+    "STATE",
+    "READY",
+    "RESTARTS",
+    "GPUS",
+    "AGE",
+    *_PROGRESS,
+    "REASON",
+)
 # A watch leaves room for the rows to come.
-_WATCH_WIDTHS = (0, 0, 0, len("Restarting"), len("10/10"), 0, 0, len("59m59s"), 0)
+_WATCH_WIDTHS = (
+    0,
+    0,
+    0,
+    len("Restarting"),
+    len("10/10"),
+    0,
+    0,
+    len("59m59s"),
+    0,
+    len("23h59m"),
+    len("0.001234"),
+    0,
+)
 
 
 async def show_jobs(
@@ -83,7 +109,7 @@ class _Table:
     """Prints a job's row again only when more than its age has changed."""
 
     def __init__(self, has_namespaces: bool, *, is_watch: bool) -> None:
-        self._first = 0 if has_namespaces else 1
+        self._hidden = {*_PROGRESS, *(() if has_namespaces else ["NAMESPACE"])}
         self._widths = list(_WATCH_WIDTHS) if is_watch else [0] * len(_HEAD)
         self._shown: dict[str, Sequence[str]] = {}
         self._has_head = False
@@ -97,6 +123,8 @@ class _Table:
             if (ageless := _row(job, job.created)) != self._shown.get(job.uid):
                 self._shown[job.uid] = ageless
                 rows.append(_row(job, time.time()))
+            if job.status.progress and self._hidden.issuperset(_PROGRESS):
+                self._hidden, self._has_head = self._hidden - {*_PROGRESS}, False
         if not rows:
             return
         columns = zip(self._widths, _HEAD, *rows, strict=True)
@@ -105,8 +133,17 @@ class _Table:
             rows.insert(0, _HEAD)
         self._widths, self._has_head = widths, True
         for row in rows:
-            cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-            print("   ".join(cells[self._first :]).rstrip())
+            cells = zip(_HEAD, row, widths, strict=True)
+            shown = (cell.ljust(width) for title, cell, width in cells if title not in self._hidden)
+            print("   ".join(shown).rstrip())
+
+
+def _progress_cells(job: Job) -> tuple[str, str, str]:
+    if not (progress := job.status.progress):
+        return "", "", ""
+    left = left_text(progress)
+    where = " in it" if left and progress.in_epoch else ""
+    return done_text(progress), left + where, loss_of(progress.metrics)
 
 
 def _row(job: Job, now: float, *, is_gone: bool = False) -> Sequence[str]:
@@ -122,6 +159,7 @@ def _row(job: Job, now: float, *, is_gone: bool = False) -> Sequence[str]:
         str(status.restarts or 0),
         str(gpus or "-"),
         format_duration(max(0, int(now - job.created))),
+        *(cell or "-" for cell in _progress_cells(job)),
         "" if is_gone else status.reason,
     )
     return tuple(" ".join(printable(cell).split()) for cell in cells)

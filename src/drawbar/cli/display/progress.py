@@ -10,6 +10,7 @@ from drawbar.model.job import Job
 from drawbar.model.status import RUNNING, Failure
 from drawbar.report.job import build_report
 from drawbar.report.monitor import MOVED_ON, has_moved_on, live_findings
+from drawbar.report.progress import progress_note
 
 OPERATOR_SECONDS = 10  # an operator that runs takes a fraction of a second
 _ROUTINE = (Reason.BackingOff.name, Reason.WaitingAtGate.name)
@@ -62,6 +63,8 @@ class Progress:
             yield f"{job.name} is Running."
         if has_moved_on(self._status, status):
             yield MOVED_ON
+        if note := progress_note(self._status, status):
+            yield note
         self._status = status
 
     def _new_findings(self, job: Job, now: float) -> Iterator[str]:

@@ -12,6 +12,7 @@ from drawbar.findings.collector import unnamed_pods
 from drawbar.findings.logs import error_line
 from drawbar.model.status import FAILED, SUCCEEDED, Finding
 from drawbar.report.job import Report, headline
+from drawbar.report.progress import progress_sentences
 from drawbar.report.replicas import ReplicaRow
 from drawbar.terminal.output import has_colour
 
@@ -34,10 +35,16 @@ class ReportText:
         self._colour = colour
 
     def __str__(self) -> str:
-        told = [self.verdict(), self.cause(), self.last_lines(), self.findings()]
+        told = [self.verdict(), self.progress(), self.cause(), self.last_lines(), self.findings()]
         unread = "".join(self.paragraph("Note", gap) for gap in self._report.unread)
         tables = [self.replicas(), self.failures(), self.kept_logs()]
         return "\n".join(filter(None, [*told, *tables, self.goodput(), unread]))
+
+    def progress(self) -> str:
+        progress = self._report.progress
+        return self.paragraph(
+            "Reached", progress_sentences(progress, self._now) if progress else ""
+        )
 
     def goodput(self) -> str:
         paragraphs = goodput_paragraphs(self._report.goodput)

@@ -7,6 +7,7 @@ Katib keeps a leading `sh -c` or `bash -c`, and joins all that follows with spac
 does nothing more when it has no arguments, and what follows it is what Katib would have joined.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
@@ -76,6 +77,8 @@ def wrap(container: Manifest, link: Link) -> Manifest:
         "LEAD_HOST": link.lead_host,
         "STAR_PORT": link.star_port,
         "CONTROL_PORT": link.control_port,
+        # Others may share the pod's loopback. The URL is printed, so it must not give the key away.
+        "PROGRESS_PATH": f"/{hashlib.sha256(link.key.encode()).hexdigest()[:16]}/status",
         "TRAINING_PORT": link.training_port or "",
         "MESSAGE": _message_path(container),
     }

@@ -145,6 +145,7 @@ def _urgent_part(status: Status) -> Status:
         replica_statuses=status.replica_statuses if status.holds(SUSPENDED) else None,
         ready="",
         time_spent=None,
+        progress=None,
         findings=tuple(Finding(finding.reason, "", "") for finding in status.findings),
         memory=structs.replace(memory, roles=roles, decided_time=None),
     )

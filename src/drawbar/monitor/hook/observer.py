@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from . import collectives, frames, stacks  # start.py provides them
+    from . import bars, collectives, frames, stacks  # start.py provides them
 
 _LOOK_SECONDS = 0.1
 _MAX_COST = 0.003  # of one core: where looking costs more, it is done less often
@@ -73,6 +73,7 @@ class Observer:
         self._cpu = (self._busy, time.process_time())
         self._unsent = b""
         self._signal = 0
+        self._bars = None if is_forked and not self._asks_torch else bars.Bars()
         self._raised: dict[str, Any] | None = None
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         self._inode = os.fstat(self._socket.fileno()).st_ino
@@ -90,6 +91,7 @@ class Observer:
             raise OSError("the program has closed the socket")
         began, now = time.thread_time(), time.monotonic()
         self._sample(now)
+        self._look_at_bars()
         try:
             is_asked = bool(self._socket.recv(64, _socket.MSG_DONTWAIT))
             if not is_asked:
@@ -127,6 +129,13 @@ class Observer:
         self._looks += 1
         self._waits += self._is_waiting(is_still)
         self._work += not is_still and self._activity in ("framework", "computing", "backward")
+
+    def _look_at_bars(self) -> None:
+        try:
+            if self._bars:
+                self._bars.look()
+        except Exception:  # a tqdm that we do not know costs only the progress
+            self._bars = None
 
     def _is_still(self, top: frames.Place | None) -> bool:
         """Whether the main thread is in the very call that it was in at the last look."""
@@ -179,6 +188,7 @@ class Observer:
             "signal": self._signal,
             "main": self._main,
             "folders": self._folders,
+            "bars": self._bars.take() if self._bars else [],
         }
 
     def _details(self) -> dict[str, Any]:
@@ -225,6 +235,7 @@ class Observer:
     def say_goodbye(self) -> None:
         if self._owns_socket():
             self._stack, self._activity, self._call, self._identity = [], "exiting", "", None
+            self._look_at_bars()
             self._send({**self._state(time.monotonic()), "goodbye": True})
         self._socket.detach()  # it closes with the process, which tells when that has ended
 

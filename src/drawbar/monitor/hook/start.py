@@ -94,7 +94,7 @@ class Hook:
     def _loaded(self) -> Any:
         if self._observer is None:
             names: dict[str, Any] = {}
-            for name in ("frames", "stacks", "collectives", "observer"):
+            for name in ("frames", "stacks", "collectives", "bars", "observer"):
                 path = os.path.join(os.path.dirname(__file__), name + ".py")
                 module = type(sys)("drawbar_hook_" + name)
                 vars(module).update(names)

@@ -20,6 +20,7 @@ from drawbar.model.pod import Pod
 from drawbar.monitor_client.forwarded import Forwarded, ask, connected
 from drawbar.monitor_client.session import ANSWER_SECONDS, Answer
 from drawbar.operator.observe.job_cache import Wake, key_of, log_fields
+from drawbar.operator.observe.readings import PacedReadings, Turns
 
 _TUNNELS_PER_SECOND = 40
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 300.0
@@ -35,6 +36,7 @@ class Tunnels:
 
     def __init__(self, client: Client) -> None:
         self.client = client
+        self.progress_turns = Turns()
         self._turn = asyncio.Lock()
         self._has_warned = False
 
@@ -60,6 +62,7 @@ class MonitorListener:
         self._is_awaited = False  # a plan waits for an answer
         self._direct_time = -math.inf  # monotonic
         self.heard: Heard | None = None
+        self.progress = PacedReadings(tunnels.progress_turns)
 
     def listen(self, job: Job, wanted: Listening | None) -> None:
         uid = wanted.lead.metadata.uid if wanted else ""
@@ -82,6 +85,7 @@ class MonitorListener:
 
     def cancel(self) -> None:
         self._open, self._is_awaited = None, False
+        self.progress.clear()
         while self._tasks:
             self._tasks.popitem()[1].cancel()
 
@@ -144,6 +148,7 @@ class MonitorListener:
 
     def _set(self, job: Job, heard: Heard) -> None:
         before, self.heard = self.heard, heard
+        self.progress.take(heard, lambda: self._wake(key_of(job)))
         if self._is_awaited or is_news(before, heard):
             self._is_awaited = False
             self._wake(key_of(job))
