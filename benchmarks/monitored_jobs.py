@@ -10,20 +10,19 @@ proves that it has the job's key, sends one healthy report and then keeps quiet,
 import argparse
 import asyncio
 import os
-import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
 from benchmarks.controllers.usage import at_rest, cpu_seconds, megabytes
+from benchmarks.stand_in_node import NODE, accept_tunnel, serve_node
 from drawbar.monitor import wire
-from tests.support.apiserver import ApiServer, free_ports
+from tests.support.apiserver import ApiServer
 from tests.support.jobs import env_of, manifest, role
 from tests.support.operator import Operator, install_crds
 from tests.support.waiting import eventually
 
-NODE = "stand-in"
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
 
 
@@ -33,10 +32,7 @@ class Kubelet:
         self.tunnels = 0
 
     async def port_forward(self, request):
-        link = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
-        await link.prepare(request)
-        for channel in (b"\0", b"\1"):
-            await link.send_bytes(channel + int(request.query["port"]).to_bytes(2, "little"))
+        link = await accept_tunnel(request)
         lines, heard = wire.Lines(), 0
         handshake = wire.Handshake(self.keys[request.match_info["pod"]], wire.CONTROL)
         async for frame in link:
@@ -53,21 +49,6 @@ class Kubelet:
                     await link.send_bytes(b"\0" + wire.encode(answer))
         self.tunnels -= heard >= 2
         return link
-
-    async def serve(self, server):
-        app = web.Application()
-        app.router.add_get("/portForward/{namespace}/{pod}", self.port_forward)
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        tls.load_cert_chain(server.serving.cert, server.serving.key)
-        runner, (port,) = web.AppRunner(app, access_log=None, shutdown_timeout=1), free_ports(1)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start()
-        status = {
-            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
-        }
-        server.create("/api/v1/nodes", {"metadata": {"name": NODE}, "status": status})
-        return runner
 
 
 def start_jobs(server, kubelet, count):
@@ -104,7 +85,9 @@ def start_jobs(server, kubelet, count):
 
 async def measure(server, operator, count, seconds):
     kubelet, pid = Kubelet(), operator.process.pid
-    runner = await kubelet.serve(server)
+    runner = await serve_node(
+        server, [web.get("/portForward/{namespace}/{pod}", kubelet.port_forward)]
+    )
     await asyncio.to_thread(start_jobs, server, kubelet, count)
     await asyncio.to_thread(eventually, lambda: kubelet.tunnels == count, 600, interval=1)
     await at_rest(pid, seconds=5, limit=120)

@@ -5,11 +5,13 @@ import sys
 import traceback
 from collections import Counter
 
-from tests.simulation import history, lines, twins
+from tests.simulation import history, in_place, lines, twins
 
 SIMULATIONS = {
     "promises": lambda seed: history.play(seed).state,
     "twins": lambda seed: twins.play(seed).excuse or "alike",
+    "promises-in-place": lambda seed: history.play(seed, of=in_place.InPlaceHistory).state,
+    "twins-in-place": lambda seed: in_place.compare(seed)[0].ending,
     "lines": lambda seed: lines.play(seed) and "alike",
 }
 

@@ -33,15 +33,18 @@ REFUSALS = [
 
 
 class History(World):
+    SITE = SITE
+    random_job = staticmethod(random_job)
+
     def __init__(self, seed, kind=None):
         self.rng = random.Random(seed)
         kinds = sorted(APIS)
-        manifest = random_job(self.rng, kind or kinds[seed % len(kinds)])
+        manifest = self.random_job(self.rng, kind or kinds[seed % len(kinds)])
         manifest["metadata"]["creationTimestamp"] = written(EPOCH)
         field = getattr(APIS[manifest["kind"]].kind, "replica_field", "")
         for role in manifest["spec"].get(field, {}).values():
             role["template"]["spec"]["containers"][0]["resources"] = {"limits": {"amd.com/gpu": 2}}
-        super().__init__(manifest, SITE)
+        super().__init__(manifest, self.SITE)
         self.log = []
         if self.job.runtime_ref:
             self.runtime_changes()
@@ -69,7 +72,7 @@ class History(World):
             if self.is_deleted:
                 return self
             self.log.append(move.__name__)
-            move(self)
+            getattr(self, move.__name__)()
         if self.job.runtime_ref and rng.random() < 0.5:
             self.log.append("a bad spell")
             self.stages_succeed_or_crash()
@@ -125,6 +128,10 @@ class History(World):
         else:
             self.held = None
             self.store(planned.status)
+        self.follow(planned)
+
+    def follow(self, planned):
+        rng = self.rng
         for step in planned.steps:
             went_through = True
             for action in rng.sample(step.actions, len(step.actions)):
@@ -148,6 +155,10 @@ class History(World):
         return done
 
     # The promises.
+
+    @property
+    def generation(self):
+        return str(self.status.generation_of(self.status.attempt or 0))
 
     def store(self, status):
         before, limit = self.status, self.job.policy.backoff_limit
@@ -238,7 +249,7 @@ class History(World):
         self.uids.add(self.objects[action.manifest["kind"], metadata["name"]]["metadata"]["uid"])
         if action.manifest["kind"] == "Pod":
             labels = (self.pod(name)["metadata"]["labels"] for name in self.names())
-            assert {each["drawbar/attempt"] for each in labels} == {str(self.status.attempt or 0)}
+            assert {each["drawbar/attempt"] for each in labels} == {self.generation}
             assert metadata["name"] not in self.finished_work
             # Only a worker that lost its pod with a broken gate is owed one after success.
             memory = self.status.memory
@@ -253,7 +264,7 @@ class History(World):
         """Only clean-up deletes a pod that the written status has not disowned."""
         pod, memory = self._find("Pod", action.name, action.uid), self.status.memory
         labels = pod["metadata"]["labels"] if pod else {}
-        if labels.get("drawbar/attempt") != str(self.status.attempt or 0):
+        if labels.get("drawbar/attempt") != self.generation:
             return
         if self.status.is_finished and self.job.policy.clean_pod_policy != "None":
             return
@@ -274,7 +285,7 @@ class History(World):
         (role,) = roles
         assert not self.job.runtime or Promises(self.job).done_before(role) <= self.true_successes
         rules = framework.policy(self.job)
-        if self.job.annotations.get("drawbar/restart", rules.restart) == "group":
+        if self.job.annotations.get("drawbar/restart", rules.restart) != "replica":
             is_member = self.job.size > 1 and rules.of(role).in_group and rules.of(role).trains
             is_member &= self.seen_job is self.job
             has_run = self.status.memory and self.status.memory.running_time
@@ -505,8 +516,8 @@ MOVES = [
 ]
 
 
-def play(seed, kind=None):
-    history = History(seed, kind)
+def play(seed, kind=None, of=History):
+    history = of(seed, kind)
     try:
         return history.play()
     except Exception as error:

@@ -42,6 +42,7 @@ class Supervised(World):
         self.slow = set()  # pods whose programs take their time over SIGTERM
         self.deaf = set()  # pods that neither the lead nor the operator can reach
         self.runs = []  # each start of a program: its pod and attempt
+        self.programs_restarted = 0
         self._answers, self._held_by_lead = {}, {}
         super().__init__(*args, **more)
 
@@ -56,6 +57,15 @@ class Supervised(World):
         has_changed = super().step()
         self.send_orders(self.plan.orders)
         return has_changed or self.answers() != before
+
+    def wait(self, seconds):
+        """A container that ends by itself also brings a pass."""
+        end = self.settle().now + seconds
+        while True:
+            due = [each.leave_time for each in self._waiting() if self.now < each.leave_time <= end]
+            if not due:
+                return super().wait(end - self.now)
+            super().wait(min(due) - self.now).settle()
 
     def send_orders(self, orders):
         if orders and not (self.orders and self.orders.order == orders.order):
@@ -132,12 +142,14 @@ class Supervised(World):
         now, renewed = self.now, [e for p in self._addressed().values() for e in self._star(p)]
         for program in renewed if self.orders and self.orders.order.action == "stop" else ():
             self._obey(program, self.orders.order)
-        waiting = (p for p in self.live_programs().values() if p.state in ("exited", "stopped"))
-        for program in sorted(waiting, key=lambda each: each.leave_time):
+        for program in sorted(self._waiting(), key=lambda each: each.leave_time):
             if program.leave_time <= now:
                 self.now = program.leave_time
                 self._leave(program)
         self.now = now
+
+    def _waiting(self):
+        return [p for p in self.live_programs().values() if p.state in ("exited", "stopped")]
 
     def _short(self, program):
         return program.pod["metadata"]["name"].removeprefix(f"{self.job.name}-")
@@ -185,6 +197,7 @@ class Supervised(World):
             "stopped",
         ):
             program.state, program.code, program.began = "running", 0, self.now
+            self.programs_restarted += 1
             self._note_start(name)
 
     def _release(self, program):
