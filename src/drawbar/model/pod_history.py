@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from drawbar.model.pod import Pod
 
-MAX_VERSIONS = 24  # about eight restarts in place
+MAX_VERSIONS = 24  # about eight restarts by the kubelet
 
 
 class PodVersion(Struct, frozen=True, gc=False):

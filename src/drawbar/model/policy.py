@@ -47,7 +47,7 @@ class JobPolicy(Struct, frozen=True, kw_only=True):
     restart: Literal["group", "replica"] = "group"
     lead_restarts_group: bool = False  # even under `replica`
     failures_spread: bool = False  # under `replica`, one that comes or goes can fail the others
-    restarts_in_place: bool = True  # a kubelet may restart a container; else each retry is a pod
+    kubelet_may_restart: bool = True  # a container; else each retry is a pod
 
     lead_ignores_strangers: bool = False  # a stray connection to its port does no harm
     lead_has_output: bool = False  # every rank prints through the lead, so its log must stay

@@ -111,7 +111,7 @@ class RoleMemory(_Stored, frozen=True):
     succeeded: str = ""
     lost: str = ""  # failed for good in a job that goes on without them
     replaced: str = ""  # how often the pod was replaced in this generation
-    crashes: str = ""  # in-place restarts of the present pod that are already counted
+    crashes: str = ""  # the kubelet's restarts in the present pod that are already counted
     restarting: str = ""  # it keeps its pod, and its program is not known to have started again
     unready: str = ""  # counted as active, though the pod is not Ready
 

@@ -48,7 +48,7 @@ class LogReader:
             self._recent.popleft()
 
     async def history(self, tail: int | None, *, is_last: bool) -> list[Record]:
-        """Read and mark the log so far. It includes the run before an in-place restart."""
+        """Read and mark the log so far. It includes the run before the kubelet's last restart."""
         wanted = None if tail is None else max(1, tail)  # one line tells where "now" is
         status = self.pod.container(self.container)
         records: list[Record] = []
@@ -65,7 +65,7 @@ class LogReader:
         return [] if tail == 0 else records
 
     async def read_previous(self, tail: int | None = None) -> list[Record]:
-        """Read what is unread of the run before an in-place restart, if the node still has it."""
+        """Read what is unread of the run before the kubelet's last restart, if the node still has it."""
         try:
             return await self.read(tail, previous=True, is_last=True)
         except (BadRequest, _KubeletError):

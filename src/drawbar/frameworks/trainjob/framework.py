@@ -70,7 +70,7 @@ class TrainJob(Framework):
                 )
                 for name, budget in setup.budgets.items()
             },
-            restarts_in_place=False,  # a container that restarts in place takes its log with it
+            kubelet_may_restart=False,  # a restarted container takes its log with it
             lead_ignores_strangers=setup.policy == "torch",
             lead_has_output=setup.policy == "mpi",
             has_remote_ranks=setup.policy == "mpi" and bool(job.count(terms.NODE)),

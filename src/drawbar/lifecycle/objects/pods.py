@@ -109,8 +109,10 @@ class PodMaker:
 
     def _restart_policy(self, replica: Replica) -> str:
         snapshot, policy = self._snapshot, self._role.restart_policy
-        in_place = snapshot.policy.restarts_in_place and not snapshot.failure_restarts_all(replica)
-        if policy == "ExitCode" or not in_place:
+        is_alone = snapshot.policy.kubelet_may_restart and not snapshot.failure_restarts_all(
+            replica
+        )
+        if policy == "ExitCode" or not is_alone:
             return "Never"
         if policy == "Always" and not snapshot.policy.of(replica.role).is_server:
             return "OnFailure"  # finished work never runs again

@@ -35,7 +35,7 @@ NEVER = Order(math.inf)
 
 
 class Crash(Struct, frozen=True, gc=False):
-    """An exit that the kubelet restarts in place."""
+    """An exit after which the kubelet restarts the container."""
 
     number: int  # of such exits so far. It skips those that were not seen.
     failure: Failure
@@ -201,7 +201,7 @@ def _is_down(container: ContainerStatus) -> bool:
 def _crash(
     version: PodVersion, trainer: ContainerStatus, ending: _Ending | None, known: int, now: float
 ) -> Crash | None:
-    """The new restart in place, if any. An exit counts before it raises `restartCount`."""
+    """The new restart by the kubelet, if any. An exit counts before it raises `restartCount`."""
     pod, final = version.pod, ending.exit if ending else None
     if pod.spec.restart_policy == "Never":
         return None
