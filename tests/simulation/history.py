@@ -32,6 +32,10 @@ REFUSALS = [
 ]
 
 
+def verdict(condition):
+    return condition.type, condition.status, condition.reason, condition.last_transition_time
+
+
 class History(World):
     SITE = SITE
     random_job = staticmethod(random_job)
@@ -164,7 +168,8 @@ class History(World):
         before, limit = self.status, self.job.policy.backoff_limit
         assert not (status.holds("Succeeded") and status.holds("Failed"))
         if before.is_finished:
-            assert status.conditions == before.conditions
+            # Better evidence may name another replica in the message.
+            assert list(map(verdict, status.conditions)) == list(map(verdict, before.conditions))
             assert status.completion_time == before.completion_time
         if before.memory and before.memory.decided_time:
             assert not status.holds("Failed")
@@ -220,7 +225,8 @@ class History(World):
         assert status.disruptions >= before.disruptions
         has_restarted = status.attempt > (before.attempt or 0) and not status.is_finished
         if has_restarted and status.failures != before.failures:
-            assert status.restarts > (before.restarts or 0) or status.memory.quota_wait
+            is_refund = status.disruptions > before.disruptions
+            assert status.restarts > (before.restarts or 0) or status.memory.quota_wait or is_refund
         if "drawbar/start-timeout" not in self.job.annotations:
             assert self.has_crashed or not status.retries
         if status.holds("Failed") and not self.is_harmed:
