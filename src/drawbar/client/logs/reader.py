@@ -65,7 +65,7 @@ class LogReader:
         return [] if tail == 0 else records
 
     async def read_previous(self, tail: int | None = None) -> list[Record]:
-        """Read what is unread of the run before the kubelet's last restart, if the node still has it."""
+        """Read what is unread of the container's previous run, if the node still has it."""
         try:
             return await self.read(tail, previous=True, is_last=True)
         except (BadRequest, _KubeletError):
