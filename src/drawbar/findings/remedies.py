@@ -145,8 +145,8 @@ _REMEDIES = {
     Reason.CollectiveMismatch: "Make every rank call the same operations in the same order, with "
     "the same sizes. Look for a branch on the rank or on the data, and for uneven numbers of "
     "batches.",
-    Reason.RankStuck: "`drawbar stacks` shows where every rank is. If this is a checkpoint or an "
-    "evaluation, wait. With the annotation drawbar/hang-timeout, such an attempt fails by itself.",
+    Reason.RankStuck: "Look at that line; `drawbar stacks` shows every rank's. A checkpoint or an "
+    "evaluation can look the same, so drawbar/hang-timeout, which ends a hang, must outlast them.",
     Reason.LossIsNaN: "Training seldom recovers from this. Start again from an earlier checkpoint "
     "with a lower learning rate, gradient clipping, or bf16 in place of fp16, and check the data.",
     Reason.SlowRank: "Check that rank's share of the work, its data and its node.",
@@ -273,8 +273,8 @@ _LOCAL = {
     Reason.PeerTimeout: "Look for a rank that is slow, stuck or skips a collective call.",
     Reason.RendezvousStuck: "Every rank must make that call, with the address and world size from "
     "the job's variables.",
-    Reason.RankStuck: "If this is a checkpoint or an evaluation, wait. With --hang-timeout, such "
-    "an attempt fails by itself.",
+    Reason.RankStuck: "A checkpoint or an evaluation can look the same, so --hang-timeout, which "
+    "ends a hang, must outlast them.",
     Reason.PeerLost: "Look in the logs for a rank that ended early or crashed.",
 }
 _OF_MEMORY = (Reason.OOMKilled, Reason.OutOfMemory, Reason.DataLoaderKilled, Reason.ProcessKilled)
