@@ -155,7 +155,7 @@ class PlanBuilder(PlanView):
         """Begin an attempt in which these replicas keep their pods, and the rest get new ones."""
         before = self.record
         self._end_attempt(delay_seconds, from_scratch=from_scratch)
-        self.record.sizes, self.record.replaced = before.sizes, before.replaced
+        self.record.sizes, self.record.replaced = before.sizes or self.record.sizes, before.replaced
         self.record.restarting = set(kept)
         for replica in self._snapshot.names.keys() - self.record.restarting:
             self.replace(replica)

@@ -259,3 +259,19 @@ def test_as_a_default_it_leaves_an_elastic_job_as_it_was():
     job = elastic(restart="OnFailure")
     assert Supervised(job, site).run().pod("worker-1")["spec"]["restartPolicy"] == "OnFailure"
     assert Supervised(monitored_job(), site).run().exit("worker-0", 1).settle().state == "Running"
+
+
+def test_a_failure_before_any_status_was_written_is_restarted_in_place():
+    world = Supervised(monitored_job(settings={**IN_PLACE, "start-gate": "false"}), SITE)
+    unwritten = world.status
+    world.first, world.status = uids(world.settle()), unwritten
+    world.start(*PODS).exit("worker-1", 255, reason="Unknown").recover()
+    assert (started(world, 1), kept(world)) == (PODS, ["master-0", "worker-0"])
+
+
+def test_no_exit_is_held_in_a_group_that_has_a_pod_with_no_monitor():
+    roles = {"Master": role(1, "OnFailure", command=COMMAND), "Worker": role(1, "OnFailure")}
+    world = Supervised(manifest("PyTorchJob", settings=IN_PLACE, **roles), SITE).run()
+    world.first = uids(world)
+    assert world.exit("master-0", 1).pod("master-0")["status"]["phase"] == "Failed"
+    assert "job-worker-0 has no monitor" in why_new_pods(world)

@@ -80,7 +80,10 @@ def _in_place(snapshot: Snapshot, plan: PlanView, role: str) -> InPlace | None:
     peers = Peers(job, snapshot.site, {snapshot.policy.lead: stand_in})
     variables = snapshot.framework.variables(job, Replica(role, 0), peers)
     names = [v.name for v in variables if stand_in in str(v.value) and may_use_lead_ip(snapshot)]
-    hold = HOLD_SECONDS if snapshot.policy.of(role).in_group else 0
+    # A held exit would be reported after that of a peer which has no monitor to hold it.
+    group = {each.name for each in job.roles if snapshot.policy.of(each.name).in_group}
+    trainers = {name for name in group if snapshot.policy.of(name).trains}
+    hold = HOLD_SECONDS if role in group and trainers <= set(_roles(snapshot, plan)) else 0
     return InPlace(plan.generation, snapshot.roles[role].grace_seconds, names, hold)
 
 

@@ -159,9 +159,9 @@ def _obstacle(
     )
     bare = [r for r in members if not plan.current[r].pod.metadata.annotations.in_place]
     if bare:
-        has_monitor = any(plan.current[r].pod.metadata.annotations.monitor_port for r in bare)
-        what = "was made before the job asked for it" if has_monitor else "has no monitor"
-        return f"{snapshot.names[bare[0]]} {what}"
+        lacking = [r for r in bare if not plan.current[r].pod.metadata.annotations.monitor_port]
+        what = "has no monitor" if lacking else "was made before the job asked for it"
+        return f"{snapshot.names[(lacking or bare)[0]]} {what}"
     if why := _edited(snapshot, plan, kept) or _gave_up(snapshot, plan, members):
         return why
     has_tripped = _lasted(plan) < AT_ONCE_SECONDS and not plan.status.failures[-1].disruption
