@@ -105,6 +105,10 @@ class Framework:
         """The role's pod template, with whatever the framework adds to it."""
         return role.template
 
+    def pod_options(self, job: Job) -> Manifest:
+        """Those of the job's `options` that a pod is made from, and so keeps after an edit."""
+        return {}
+
     def finish_pod(self, pod: Manifest, replica: Replica, peers: Peers) -> Manifest:
         """Make the last changes to a pod, in a copy, since it shares parts with other pods."""
         return pod

@@ -37,6 +37,9 @@ class TensorFlow(Framework):
             namespace_in_conditions=True,
         )
 
+    def pod_options(self, job: Job) -> Manifest:
+        return {"enableDynamicWorker": True} if job.options.get("enableDynamicWorker") else {}
+
     def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
         if job.size == 1:
             return

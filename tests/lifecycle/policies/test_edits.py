@@ -76,3 +76,16 @@ def test_an_old_pod_that_cannot_pull_its_image_does_not_name_the_corrected_one()
     world = World(pytorch(0)).settle().hold("master-0", "ImagePullBackOff", said)
     assert world.edit(new_image("Master")).settle().reasons == ["ImagePullFailed", "EditNotApplied"]
     assert "typo:1" in world.finding("ImagePullFailed").message
+
+
+@pytest.mark.parametrize(
+    ("change", "reasons"),
+    [
+        (lambda spec: spec.update(nprocPerNode="2"), ["EditNotApplied"]),
+        (lambda spec: spec["elasticPolicy"].update(maxRestarts=7), ["EditNotApplied"]),
+        (lambda spec: spec["elasticPolicy"].update(metrics=[]), []),
+        (lambda spec: spec["runPolicy"].update(backoffLimit=9), []),
+    ],
+)
+def test_a_field_outside_the_template_is_said_only_if_pods_are_made_from_it(change, reasons):
+    assert World(elastic(2)).run().edit(change).settle().reasons == reasons

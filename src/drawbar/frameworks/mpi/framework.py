@@ -113,6 +113,9 @@ class MPI(Framework):
             roles={"Worker": RolePolicy(is_server=True, min_replicas=fewest)},
         )
 
+    def pod_options(self, job: Job) -> Manifest:
+        return {"slotsPerWorker": slots(job)}
+
     def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
         if replica != LAUNCHER:
             return

@@ -11,6 +11,7 @@ from drawbar.frameworks.lint import last_variables
 from drawbar.frameworks.pytorch import elastic, launchers, torchrun
 from drawbar.frameworks.pytorch.lint import differences, lint
 from drawbar.model.job import Job, Replica
+from drawbar.model.kind import Manifest
 from drawbar.model.pod import Pod
 from drawbar.model.policy import WORKER, JobPolicy
 from drawbar.model.site import Site
@@ -46,6 +47,10 @@ class PyTorch(Framework):
             failures_spread=True,
             roles={"Worker": structs.replace(WORKER, min_replicas=fewest)},
         )
+
+    def pod_options(self, job: Job) -> Manifest:
+        fields = {**job.options.get("elasticPolicy", {}), **job.options}
+        return {k: v for k, v in fields.items() if k not in ("elasticPolicy", "metrics")}
 
     def variables(self, job: Job, replica: Replica, peers: Peers) -> Iterator[Variable]:
         yield Variable("PYTHONUNBUFFERED", 1, forced=False)

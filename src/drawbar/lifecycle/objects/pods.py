@@ -27,7 +27,7 @@ class PodMaker:
         gang_labels, gang_annotations = gang.marks(snapshot, role)
         self._labels = {**mesh.labels, **gang_labels, keys.ATTEMPT: str(plan.generation)}
         self._annotations = {**mesh.annotations, **gang_annotations}
-        self._annotations[keys.TEMPLATE] = template_digest(role)
+        self._annotations[keys.TEMPLATE] = template_digest(snapshot, role)
         self._finalizers = template.get("metadata", {}).get("finalizers")
         # A template copied from a live pod must not bring that pod's marks along.
         for key in (keys.JOB_ROLE, keys.REPLACEMENT):

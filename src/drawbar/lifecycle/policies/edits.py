@@ -11,7 +11,7 @@ from drawbar.model.status import seconds_of
 
 def outdated_replicas(snapshot: Snapshot, plan: PlanView) -> list[Replica]:
     """Those whose present pod was made from another template than the one that its role has now."""
-    digests = {name: template_digest(role) for name, role in snapshot.roles.items()}
+    digests = {name: template_digest(snapshot, role) for name, role in snapshot.roles.items()}
     return [r for r, state in plan.current.items() if has_old_template(state.pod, digests[r.role])]
 
 
@@ -23,7 +23,7 @@ def explain_old_pods(snapshot: Snapshot, plan: PlanBuilder, outdated: list[Repli
         return
     roles = listed(list(dict.fromkeys(replica.role for replica in old)))
     pods = [snapshot.names[replica] for replica in old]
-    message = f"The template of {roles} was edited, and the pods still have the old template"
+    message = f"The job was edited, and the pods of {roles} still have the old template"
     plan.findings.add(Reason.EditNotApplied, message, pods)
     if any(plan.current[replica].crashes for replica in old):
         message = "A container that fails restarts in the same pod, and so without the edit"

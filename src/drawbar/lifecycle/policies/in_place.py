@@ -178,7 +178,7 @@ def _lasted(plan: PlanView) -> float:
 
 
 def _edited(snapshot: Snapshot, plan: PlanView, replicas: Collection[Replica]) -> str:
-    digests = {name: template_digest(role) for name, role in snapshot.roles.items()}
+    digests = {name: template_digest(snapshot, role) for name, role in snapshot.roles.items()}
     old = {r.role for r in replicas if has_old_template(plan.current[r].pod, digests[r.role])}
     return f"the template of {listed(sorted(old))} was edited" if old else ""
 

@@ -9,9 +9,10 @@ from drawbar.model.job import Role
 from drawbar.model.pod import Pod
 
 
-def template_digest(role: Role) -> str:
+def template_digest(snapshot: Snapshot, role: Role) -> str:
     """Pods carry this, so what goes into it must not change between releases."""
-    return _digest(role.template)
+    options = snapshot.framework.pod_options(snapshot.job)
+    return _digest([role.template, options] if options else role.template)
 
 
 def has_old_template(pod: Pod, digest: str) -> bool:
