@@ -5,11 +5,13 @@
 The operator, the API server and every tunnel through it are real. No pod runs: this process writes
 the pods' statuses, and stands in for the kubelet's port-forward and for each lead's monitor, which
 proves that it has the job's key, sends one healthy report and then keeps quiet, as a real one does.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
 import asyncio
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,6 +26,7 @@ from tests.support.operator import Operator, install_crds
 from tests.support.waiting import eventually
 
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
+TARGET_MB, TARGET_PERCENT = 250, 5
 
 
 class Kubelet:
@@ -100,14 +103,16 @@ async def measure(server, operator, count, seconds):
     await asyncio.sleep(seconds)
     share = (cpu_seconds(pid) - cpu) / seconds
     writes, passes = (now - then for now, then in zip(counts(), before, strict=True))
-    print(f"{count} jobs of 2 pods, {kubelet.tunnels} tunnels, at rest for {seconds} s")
-    print(f"memory: {megabytes(pid):.0f} MB, and {megabytes(pid, peak=True):.0f} MB at most")
-    print(f"CPU: {share:.1%} of a core")
-    print(f"API writes: {writes:.0f}, after {before[0]:.0f} to start the jobs")
+    peak, tunnels = megabytes(pid, peak=True), kubelet.tunnels
+    print(f"{count} jobs of 2 pods, {tunnels} tunnels, at rest for {seconds} s")
+    print(f"memory: {megabytes(pid):.0f} MB, and {peak:.0f} MB at most (target {TARGET_MB})")
+    print(f"CPU: {share:.1%} of a core (target {TARGET_PERCENT}%)")
+    print(f"API writes: {writes:.0f} (target 0), after {before[0]:.0f} to start the jobs")
     print(f"passes: {passes:.0f}, after {before[1]:.0f}")
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
     operator.kill()
     await runner.cleanup()
+    return tunnels == count and peak < TARGET_MB and 100 * share < TARGET_PERCENT and not writes
 
 
 def main():
@@ -118,8 +123,8 @@ def main():
     with ApiServer() as server:
         install_crds(server, "PyTorchJob")
         with Operator(server, "--enable-scheme=PyTorchJob", "--monitor=true") as operator:
-            asyncio.run(measure(server, operator, options.jobs, options.seconds))
+            return int(not asyncio.run(measure(server, operator, options.jobs, options.seconds)))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
