@@ -1,6 +1,6 @@
 """Chooses between a container's log and its termination message, as the record of why it ended."""
 
-from drawbar.findings.logs import Cause, excerpt, read_cause
+from drawbar.findings.logs import Cause, excerpt, read_cause, wraps_another
 from drawbar.model.runs import latest_run
 from drawbar.model.status import MAX_OUTPUT_BYTES
 
@@ -18,15 +18,20 @@ def best_output(log: str, message: str) -> str:
         return from_log
     # The container wrote the message itself, or its monitor wrote the uncaught exception.
     told, logged = read_cause(from_message), read_cause(from_log)
-    if logged and not (told and told.is_certain and not _is_same(logged, told)):
+    if logged and not (told and told.is_certain and not _says_more(logged, told, from_log)):
         return from_log
     return from_message
 
 
-def _is_same(logged: Cause, told: Cause) -> bool:
-    """Whether the log shows that very error, and so has its whole traceback too."""
+def _says_more(logged: Cause, told: Cause, log: str) -> bool:
+    """Whether the log has the whole of that error, or the error that it only follows from."""
+    if not logged.is_certain or (logged.is_secondary and not told.is_secondary):
+        return False
+    words = told.error[:_COMPARED_CHARACTERS]
+    if told.is_secondary or wraps_another(words) or words in logged.error:
+        return True
     is_elsewhere = None not in (logged.rank, told.rank) and logged.rank != told.rank
-    return logged.is_certain and told.error.startswith(logged.error) and not is_elsewhere
+    return not is_elsewhere and (words in log or told.error.startswith(logged.error))
 
 
 def is_end_of(log: str, message: str) -> bool:

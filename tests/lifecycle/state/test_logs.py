@@ -2,6 +2,7 @@ import pytest
 from msgspec import structs
 
 from drawbar.findings.evidence import best_output
+from drawbar.findings.logs import read_cause
 from drawbar.lifecycle.reconcile import plan
 from drawbar.lifecycle.state.logs import MAX_READS
 from drawbar.model.logs import LogKey
@@ -94,3 +95,31 @@ def test_a_log_is_asked_for_by_its_pod_container_and_restart():
 )
 def test_a_message_of_the_container_outranks_the_log_if_it_says_as_much(log, message, expected):
     assert expected in best_output(log, message)
+
+
+def in_rank(rank, text):
+    return "".join(f"[rank{rank}]: {line}\n" for line in text.splitlines())
+
+
+CAUGHT = "KeyError: Caught KeyError in DataLoader worker process 0."
+FROM_WORKER = raised(CAUGHT) + "Original " + raised("KeyError: 'label'")
+LOADING = "RuntimeError: Error(s) in loading state_dict for Net:"
+LOST = "RuntimeError: Connection closed by peer"
+KILLED = (
+    "Root Cause (first observed failure):\n  rank : 1 (local_rank: 1)\n  exitcode : -9 (pid: 7)\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("log", "seen", "expected"),
+    [
+        (in_rank(0, FROM_WORKER), CAUGHT, "KeyError: 'label'"),
+        (in_rank(1, FROM_WORKER), CAUGHT, "KeyError: 'label'"),
+        (in_rank(1, raised(LOADING) + "\tMissing key(s): bias"), LOADING, "Missing key(s)"),
+        (in_rank(0, raised(LOST)) + KILLED, LOST, "SIGKILL"),
+        (in_rank(1, raised("OSError: later")), "KeyError: 'first'", "KeyError: 'first'"),
+        (in_rank(0, raised(LOST)), "KeyError: 'first'", "KeyError: 'first'"),
+    ],
+)
+def test_the_monitors_one_line_hides_no_deeper_cause_in_the_log(log, seen, expected):
+    assert expected in read_cause(best_output(log, in_rank(0, raised(seen)))).error

@@ -8,6 +8,7 @@ from drawbar.findings.logs.cause import Cause, error_line, fatal_cause, final_ex
 from drawbar.findings.logs.errors import SECONDARY
 from drawbar.findings.logs.excerpts import excerpt
 from drawbar.findings.logs.signatures import unresolved_name
+from drawbar.findings.logs.tracebacks import wraps_another
 
 __all__ = [
     "SECONDARY",
@@ -18,4 +19,5 @@ __all__ = [
     "final_exception",
     "read_cause",
     "unresolved_name",
+    "wraps_another",
 ]

@@ -177,11 +177,16 @@ def _are_mixed(one: _Traceback, other: _Traceback) -> bool:
     return one.header is not None and one.header is other.header
 
 
+def wraps_another(error: str) -> bool:
+    """Whether this exception only passes on that of another process or thread."""
+    return bool(_WRAPPER.search(error))
+
+
 def _is_inside(outer: _Traceback, inner: _Traceback) -> bool:
     if not (inner.header and inner.before and outer.raised):
         return False
     is_next = inner.before is outer.raised or inner.before in outer.message[:3]
-    return is_next and (bool(_WRAPPER.search(outer.text)) or "Original " in inner.header.text)
+    return is_next and (wraps_another(outer.text) or "Original " in inner.header.text)
 
 
 def _error(traceback: _Traceback) -> Error:
