@@ -112,6 +112,10 @@ def test_untouched_mxnet_hangs_with_every_pod_running_and_is_told_why(jobs):
     assert set(job.phases().values()) == {"Running"}
     assert not any("loss" in job.logs(rank) for rank in RANKS["mxnet"])
     assert job.wait_for_finding("ProxyInjected", PROXY)["count"] == 4
+    lines = (EXAMPLES / "mxnet/train.py").read_text().splitlines()
+    line = next(number for number, text in enumerate(lines, 1) if "mx.kv.create(" in text)
+    stuck = job.wait_for_finding("RendezvousStuck", "in kvstore.create at ")
+    assert f"train.py:{line} in " in stuck["message"]
     job.delete()
 
 

@@ -82,3 +82,16 @@ def test_ten_healthy_minutes_with_checkpoints_and_evaluations(project):
     # Only the first pause at each of the two places may be reported.
     assert len(pauses) >= 8
     assert 1 <= len(found) <= 2, found
+
+
+@pytest.mark.long
+def test_a_script_with_a_heartbeat_is_named_as_it_hangs_and_ended_by_the_flag(project):
+    shutil.copy(hangs.__file__, project.root)
+    flags = ["--nodes", "2", "--hang-timeout", "30s", "--python", environment("torch")]
+    done = project.run("hangs.py", *flags, "--", "heartbeat", status=1)
+    print(done.stdout, done.stderr)  # for `pytest -s`
+    reason, pattern = hangs.expected("heartbeat")
+    pattern = pattern.removesuffix("$")
+    assert re.match(f"{reason}: {pattern}", findings(done)[0])
+    cause = " ".join(done.stdout.rpartition("\nCause:")[2].split())
+    assert re.match(rf"The job was stuck for 30s\. {pattern}", cause)

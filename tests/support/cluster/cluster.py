@@ -25,6 +25,8 @@ from tests.support.waiting import eventually
 GPU = "nvidia.com/gpu"
 GPUS_PER_NODE = 4
 
+_TASKS = ("ctr", "--namespace=k8s.io", "tasks")
+
 
 class Cluster(ApiServer):
     """Use as `with Cluster() as cluster:`. It offers all that `ApiServer` does.
@@ -157,13 +159,24 @@ class Cluster(ApiServer):
 
         As process 1, it ignores all but SIGKILL, SIGSTOP and SIGCONT unless it has a handler.
         """
+        task, node = self._task(namespace, name, container)
+        self.run(*_TASKS, "kill", f"--signal={int(number)}", task, node=node)
+
+    def lose_packets(self, namespace: str, name: str, container: str, *, to: str):
+        """From now on, all that the pod of this running container sends to an address is lost."""
+        task, node = self._task(namespace, name, container)
+        rows = map(str.split, self.run(*_TASKS, "list", node=node).stdout.splitlines())
+        (pid,) = (row[1] for row in rows if row[0] == task)
+        entry = f"ip neighbour replace {to} lladdr 02:00:00:00:00:ff dev eth0 nud permanent"
+        self.run("nsenter", f"--target={pid}", "--net", *entry.split(), node=node)
+
+    def _task(self, namespace, name, container):
         pod = self.pod(namespace, name)
         container = container or pod["spec"]["containers"][0]["name"]
         statuses = pod["status"]["containerStatuses"]
         statuses += pod["status"].get("initContainerStatuses", [])
         (task,) = (each["containerID"] for each in statuses if each["name"] == container)
-        kill = ["ctr", "--namespace=k8s.io", "tasks", "kill", f"--signal={int(number)}"]
-        self.run(*kill, task.removeprefix("containerd://"), node=pod["spec"]["nodeName"])
+        return task.removeprefix("containerd://"), pod["spec"]["nodeName"]
 
     def delete_namespace(self, name: str):
         """Start to remove a namespace, without letting its pods use up their grace periods."""
