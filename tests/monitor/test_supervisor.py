@@ -19,7 +19,7 @@ from drawbar.lifecycle.objects import monitor_command
 from tests.monitor.test_star import PAIR, ends_well, member_of, stacks
 from tests.monitor.test_star import WAITS as WAITS_IN_A_FUNCTION
 from tests.support.cluster.machine import debian_tool
-from tests.support.monitor import agent_of, children, link
+from tests.support.monitor import agent_of, as_katib_rewrites, children, link
 from tests.support.tools import conda_env
 from tests.support.waiting import eventually
 
@@ -309,15 +309,6 @@ def test_the_oldest_and_the_newest_python_work_together(pods):
         ]
         eventually(lambda lead=lead: stacks(lead) == {"master-0": "wait", "worker-0": "wait"})
         assert ends_well(*processes)
-
-
-def as_katib_rewrites(container):
-    """What Katib's webhook does for its StdOut collector."""
-    words = [*container["command"], *container.get("args", ())]
-    has_shell = words[0] in ("sh", "bash") and words[1] == "-c"
-    shell, words = (words[:2], words[2:]) if has_shell else (["sh", "-c"], words)
-    script = " ".join([*words, "1>metrics.log 2>&1", "&&", "echo completed > $$$$.pid"])
-    return {**container, "command": shell, "args": [script]}
 
 
 @pytest.mark.parametrize(

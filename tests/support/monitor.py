@@ -151,3 +151,12 @@ def ask(port, what, key=KEY):
             return peer.receive()
     except ConnectionError:
         return None
+
+
+def as_katib_rewrites(container):
+    """What Katib's webhook does for its StdOut collector."""
+    words = [*container["command"], *container.get("args", ())]
+    has_shell = words[0] in ("sh", "bash") and words[1] == "-c"
+    shell, words = (words[:2], words[2:]) if has_shell else (["sh", "-c"], words)
+    script = " ".join([*words, "1>metrics.log 2>&1", "&&", "echo completed > $$$$.pid"])
+    return {**container, "command": shell, "args": [script]}
