@@ -85,7 +85,7 @@ def test_a_sound_install_passes_until_it_loses_a_right_or_its_pod(admin, undo):
     eventually(lambda: admin.run("doctor").exit_code == 0)
     *lines, summary = admin.run("doctor").stdout.splitlines()
     assert summary == "Found no problems."
-    assert [line.split()[0] for line in lines] == ["ok"] * 7
+    assert [line.split()[0] for line in lines] == ["ok"] * 8
 
     role = f"{RBAC}/namespaces/{admin.namespace}/roles/drawbar-operator"
     rules = [rule for rule in admin.server.get(role)["rules"] if rule["resources"] != ["pods/log"]]
@@ -137,7 +137,7 @@ def test_a_researcher_is_told_what_was_not_checked_and_still_meets_a_dead_webhoo
     results = researcher.results("doctor")
     assert said(results, "webhooks")[0][1].startswith("a dry run of PyTorchJob and TFJob ends in")
     unchecked = {each["check"] for each in results if each["severity"] == "unchecked"}
-    assert unchecked == {"crds", "operator", "rivals", "webhooks", "operator-rights"}
+    assert unchecked == {"crds", "operator", "rivals", "webhooks", "operator-rights", "nodes"}
     ((level, message),) = said(results, "user-rights")
     assert (level, "may not list/watch pods, nor get pods/log" in message) == ("warning", True)
 

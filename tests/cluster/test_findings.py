@@ -90,7 +90,7 @@ def test_why_puts_the_cause_before_the_pods_that_wait(jobs):
         rf"Cause: +Cannot pull the image {MISSING_IMAGE}: .*Pods: +job-master-0\n"
         r"Since: .* ago\)\nRemedy: .*Also: +Waiting for job-master-0 to start.*"
         r"job-master-0 +(ErrImagePull|ImagePullBackOff) +node. +(Failed|Pulling): .*"
-        r"job-worker-1 +Waiting +node.\n",
+        r"job-worker-1 +Waiting +node.\n(\nTime: .*)?",
         done.stdout,
         re.DOTALL,
     ), done.stdout
@@ -106,7 +106,8 @@ def test_why_shows_what_a_stuck_init_container_printed(jobs):
 
 def test_why_has_little_to_say_of_a_healthy_job(jobs):
     settled(jobs["healthy"], "", ready="2/2")
-    verdict, _, head, *rows = why(jobs["healthy"]).stdout.splitlines()
+    told, _, _time_spent = why(jobs["healthy"]).stdout.partition("\n\nTime: ")
+    verdict, _, head, *rows = told.splitlines()
     assert verdict == "PyTorchJob job is Running, 2/2 ready"
     assert head.split() == ["REPLICA", "STATE", "NODE", "QUIET", "LAST", "OUTPUT"]
     assert [row.split()[-1] for row in rows] == ["training", "training"]

@@ -1,7 +1,6 @@
 """Real training, disturbed: it resumes and ends as if nothing had happened, or says what did."""
 
 import re
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -53,14 +52,14 @@ total.wait_to_read()
 """
 
 
-def send(number):
-    return lambda job: job.cluster.signal(job.namespace, "job-worker-0", number)
+def freeze(job):
+    job.kubectl("exec", "job-worker-0", "--", "sh", "-c", "kill -STOP $(pidof python)")
 
 
 DISTURBANCES = {
-    "killed": send(signal.SIGKILL),
+    "killed": lambda job: job.cluster.signal(job.namespace, "job-worker-0"),
     "evicted": lambda job: evict(job, "worker-0"),
-    "frozen": send(signal.SIGSTOP),
+    "frozen": freeze,
 }
 
 
