@@ -35,7 +35,7 @@ async def monitor_note(connection: Connection, job: Job) -> str:
     except KubeError:
         return ""  # the report already says that pods cannot be read
     lead = next((pod for pod in found.items if pod.metadata.controller_uid == job.uid), None)
-    if not (lead and _is_training(job, _lead_of(job), lead)):
+    if not (lead and _is_training(job, _lead_of(job), lead)) or lead.node_lost_time:
         return ""
     age = time.time() + connection.client.clock_offset - seconds_of(memory.running_time)
     if (absent := why_unmonitored(job, lead)) or age < _SETTLE_SECONDS:

@@ -5,8 +5,10 @@ Each channel opens with a message that holds only the port's number.
 """
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 
-from drawbar.kube.errors import KubeError
+from drawbar.kube.errors import KubeError, Unreachable
 from drawbar.kube.transport import WebSocket
 
 _DATA, _ERROR = b"\x00", b"\x01"
@@ -19,17 +21,35 @@ class PortClosed(KubeError):
 
 
 class Tunnel:
-    """The connection's end raises Unreachable. A closed port shows only at the first `receive`."""
+    """The connection's end raises Unreachable. A closed port shows only once it is used."""
 
     def __init__(self, link: WebSocket) -> None:
         self._link = link
         self._opened: set[bytes] = set()
+        self._has_answered = False
 
     async def send(self, data: bytes) -> None:
-        await self._link.send(_DATA + data)
+        with self._telling_a_closed_port():
+            await self._link.send(_DATA + data)
 
     async def receive(self, seconds: float) -> bytes:
         """The next bytes, or none if so many seconds pass first."""
+        with self._telling_a_closed_port():
+            data = await self._receive(seconds)
+        self._has_answered |= bool(data)
+        return data
+
+    @contextlib.contextmanager
+    def _telling_a_closed_port(self) -> Iterator[None]:
+        """The tunnel to a closed port can end before the kubelet's error has been read."""
+        try:
+            yield
+        except Unreachable as error:
+            if self._has_answered:
+                raise
+            raise PortClosed("the connection to the pod ended before any answer") from error
+
+    async def _receive(self, seconds: float) -> bytes:
         clock = asyncio.get_running_loop().time
         end = clock() + seconds
         while (left := end - clock()) > 0 and (message := await self._link.receive(left)):
