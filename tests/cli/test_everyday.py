@@ -1,7 +1,9 @@
 """The everyday commands, on a real API server with a real operator. Tests play the kubelet."""
 
+import contextlib
 import json
 import os
+import random
 import re
 import signal
 import subprocess
@@ -11,6 +13,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from drawbar.apis.registry import read_job
+from drawbar.model.code import config_map_of
 from drawbar.model.labels import OPERATOR_NAME
 from tests.support.apiserver import free_ports
 from tests.support.commands import Started, write_files
@@ -87,14 +91,48 @@ def rows(table):
     return [line.split() for line in table.splitlines()]
 
 
-def test_a_job_owns_its_code_and_a_taken_name_gets_a_number(team, drawbar):
+def test_jobs_own_one_copy_of_equal_code_and_a_taken_name_gets_a_number(team, drawbar):
     assert [drawbar(*SUBMIT).stdout for _ in range(3)] == ["train\n", "train-2\n", "train-3\n"]
     jobs = team.jobs()
-    owners = {each["metadata"]["ownerReferences"][0]["uid"] for each in team.config_maps()}
+    (code,) = team.config_maps()
+    owners = {each["uid"] for each in code["metadata"]["ownerReferences"]}
     assert owners == {job["metadata"]["uid"] for job in jobs.values()}
     assert team.kubelet.pod("train-3-worker-0")["spec"]["restartPolicy"] == "Never"
     assert "already exists" in drawbar(*SUBMIT, "--name", "train", status=2).stderr
     assert team.jobs().keys() == jobs.keys()
+
+
+def test_jobs_that_are_submitted_at_once_share_one_archive(team):
+    write_files(team.folder, {"src/train.py": "", "src/noise": random.Random(0).randbytes(3 << 19)})
+    with contextlib.ExitStack() as stack:
+        started = [stack.enter_context(team.start(*SUBMIT, "--code", "src")) for _ in range(3)]
+        assert len({command.finish().stdout for command in started}) == 3
+    first, *parts = (each["metadata"] for each in team.config_maps())
+    uids = {job["metadata"]["uid"] for job in team.jobs().values()}
+    assert {owner["uid"] for owner in first["ownerReferences"]} == uids
+    assert [[o["uid"] for o in part["ownerReferences"]] for part in parts] == [[first["uid"]]] * 2
+
+
+def test_a_copy_whose_jobs_have_all_gone_is_left_to_the_garbage_collector(team, drawbar):
+    drawbar(*SUBMIT)
+    (old,) = team.config_maps()
+    team.kubectl(
+        "patch", "cm", old["metadata"]["name"], "-p", '{"metadata":{"finalizers":["a/b"]}}'
+    )
+    drawbar("delete", "train")
+    drawbar(*SUBMIT)
+    assert config_map_of(read_job(team.jobs()["train"])) == f"{old['metadata']['name']}-2"
+
+
+@pytest.mark.parametrize("verb", ["get", "patch"])
+def test_a_user_who_may_only_create_config_maps_gets_a_copy_for_each_job(
+    team, faulty, drawbar, verb
+):
+    faulty.inject(403, verb, "configmaps/", times=None)
+    assert [drawbar(*SUBMIT).stdout for _ in range(2)] == ["train\n", "train-2\n"]
+    owners = {c["metadata"]["name"]: c["metadata"]["ownerReferences"] for c in team.config_maps()}
+    for name, job in team.jobs().items():
+        assert [owner["name"] for owner in owners[config_map_of(read_job(job))]] == [name]
 
 
 @pytest.mark.parametrize(("verb", "path"), [("post", REAL_CREATE), ("patch", "pytorchjobs")])

@@ -1,10 +1,13 @@
 """Scripts as jobs, and the code that is sent, as `--dry-run` shows them."""
 
 import base64
+import io
 import json
 import os
+import random
 import subprocess
 import sys
+import tarfile
 
 import pytest
 import yaml
@@ -15,7 +18,7 @@ from drawbar.findings.catalogue import Reason
 from drawbar.findings.remedies import Context, remedy
 from drawbar.local.kubelet.variables import expand
 from drawbar.model.code import config_map_of
-from tests.local.project import said
+from tests.local.project import EXAMPLES, said
 from tests.support.commands import write_files
 from tests.support.jobs import pytorch, role
 
@@ -33,7 +36,14 @@ def pod_of(job, name="Worker"):
 
 def files_in(printed):
     """By path in the working directory: what a pod would find there, and its mode."""
-    holder, job = yaml.safe_load_all(printed)
+    holder, *parts, job = yaml.load_all(printed, yaml.CSafeLoader)
+    if parts:
+        (source,) = (v["projected"]["sources"] for v in pod_of(job)["volumes"] if "projected" in v)
+        assert [s["configMap"]["name"] for s in source] == [p["metadata"]["name"] for p in parts]
+        packed = b"".join(base64.b64decode(part["binaryData"]["part"]) for part in parts)
+        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+            modes = {0o755: 0o755, 0o644: None}
+            return {e.name: (archive.extractfile(e).read(), modes[e.mode]) for e in archive}
     data = {key: text.encode() for key, text in holder.get("data", {}).items()}
     data |= {key: base64.b64decode(text) for key, text in holder.get("binaryData", {}).items()}
     (source,) = (v["configMap"] for v in pod_of(job)["volumes"] if "configMap" in v)
@@ -87,8 +97,10 @@ def test_any_script_gives_a_valid_name(file, name):
     assert name_for(file) == name
 
 
-def test_files_are_sent_unchanged(drawbar, tmp_path):
+@pytest.mark.parametrize("size", [0, 1_100_000], ids=["plain", "in two parts"])
+def test_files_are_sent_unchanged(drawbar, tmp_path, size):
     files = {
+        "noise.bin": random.Random(0).randbytes(size),
         "lib/deep/model.py": b"x = 1\r\n",
         "weights.bin": bytes(range(256)),
         "..odd name: é$(X).txt": "\ufeff \n\u2028".encode(),
@@ -160,7 +172,20 @@ def test_many_files_are_mounted_by_folder_and_too_many_are_refused(drawbar, tmp_
     assert [m["mountPath"] for m in mounts] == ["/code", "/code/lib", "/code/train.py", "/dev/shm"]
     assert "subfolders are read-only" in done.stderr
     write_files(tmp_path, {f"images/{n}": "" for n in range(400)})
-    assert "images/ (400), lib/ (150)" in drawbar(*SUBMIT, "--code", ".", status=2).stderr
+    done = drawbar(*SUBMIT, "--code", ".")
+    assert (len(files_in(done.stdout)), "read-only" in done.stderr) == (551, False)
+    for number in range(400, 10_001):
+        os.link(tmp_path / "train.py", tmp_path / f"images/{number}")
+    assert "Most are in images/" in drawbar(*SUBMIT, "--code", ".", status=2).stderr
+
+
+def test_ten_mebibytes_of_source_travel_compressed(drawbar, tmp_path):
+    write_files(tmp_path, {"train.py": "", "words.txt": "token 123\n" * (1 << 20)})
+    printed = drawbar(*SUBMIT, "--code", ".").stdout
+    assert len(printed) < 100_000
+    assert len(files_in(printed)["words.txt"][0]) == 10 << 20
+    write_files(tmp_path, {"train.py": "\n"})
+    assert "at most 10 MiB" in drawbar(*SUBMIT, "--code", ".", status=2).stderr
 
 
 def test_a_script_that_imports_its_neighbours_is_told_that_they_stay(drawbar, tmp_path):
@@ -209,12 +234,64 @@ def test_a_script_that_is_sent_alone_is_told_of_the_files_that_it_names(drawbar,
 def test_a_module_runs_as_one(drawbar, tmp_path, module, file, code):
     write_files(tmp_path, {file: ""})
     flags = ["--image", "a", "--nodes", 2, "--dry-run", "--", "--lr", "1"]
-    here = drawbar("run", module, *(["--code", code] if code != "." else []), *flags).stdout
-    there = drawbar("submit", module, "--code", code, *flags).stdout
+    flags[:0] = ["--code", code] if code != "." else []
+    here = drawbar("run", module, *flags).stdout
+    there = drawbar("submit", "-m", module, *flags).stdout
     for job in (yaml.safe_load(here), list(yaml.safe_load_all(there))[1]):
         command = pod_of(job)["containers"][0]["command"]
         assert command == ["torchrun", "--module", "--", module, "--lr", "1"]
     assert file.removeprefix("src/") in files_in(there)
+
+
+def test_a_module_that_is_installed_needs_no_code(drawbar):
+    done = drawbar("submit", "-m", "tuner", *SUBMIT[2:], "--", "conf.yaml")
+    (job,) = yaml.safe_load_all(done.stdout)
+    assert pod_of(job)["containers"][0]["command"][-3:] == ["--", "tuner", "conf.yaml"]
+    assert "must have it installed" in done.stderr
+
+
+@pytest.mark.parametrize("file", ["train.py", "job.json", EXAMPLES / "trainjob/torch.yaml"])
+def test_a_time_limit_and_labels_reach_any_kind(drawbar, tmp_path, file):
+    write_files(tmp_path, {"job.json": json.dumps(pytorch())})
+    flags = ["--time-limit", "1h30m0.5s", "--label", "sweep=lr", "--label", "a.b/c=1e-3"]
+    job = read_job(yaml.safe_load(drawbar("run", file, "--dry-run", *flags).stdout))
+    assert (job.policy.deadline_seconds, job.labels) == (5401, {"sweep": "lr", "a.b/c": "1e-3"})
+
+
+def test_a_local_run_knows_its_name_and_ends_at_its_time_limit(drawbar, tmp_path):
+    write_files(tmp_path, {"go.sh": "echo $DRAWBAR_JOB_NAME; exec sleep 60"})
+    out = drawbar("run", "go.sh", "--name", "brief", "--time-limit", "2s", status=1).stdout
+    assert said(out, "worker-0") == ["brief"]
+    assert "DeadlineExceeded" in out
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_set"),
+    [([], False), (["--processes", 2], True), (["--nodes", 2, "--gpus", 1], False)],
+)
+def test_accelerate_is_told_to_join_processes_that_have_no_gpu(drawbar, flags, is_set):
+    assert ("ACCELERATE_USE_CPU" in drawbar(*SUBMIT, *flags).stdout) == is_set
+
+
+@pytest.mark.parametrize(
+    ("line", "start"),
+    [
+        ("train.py --cpu", "--multi_gpu --num_processes 6 --num_machines 2 --machine_rank 1 "),
+        ("--config_file fsdp.yaml train.py", "--num_processes 6 "),
+        ("--num_processes=3 train.py", "--num_processes=3 "),
+    ],
+)
+def test_accelerate_launch_gets_the_size_unless_the_script_gives_one(
+    drawbar, tmp_path, monkeypatch, line, start
+):
+    files = {"go.sh": f"exec accelerate launch {line}", "bin/accelerate": '#!/bin/sh\necho "$@"'}
+    write_files(tmp_path, files)
+    (tmp_path / "bin/accelerate").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.defpath}")
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    (got,) = said(drawbar("run", "go.sh", "--nodes", 2, "--processes", 3).stdout, "worker-1")
+    assert got.startswith(f"launch {start}")
+    assert got.endswith(line)
 
 
 @pytest.mark.parametrize("name", ["lr_1e-3", "LR=0.1", "3e-4", "", "-", "a.b", "x" * 70, "é_" * 40])
@@ -266,8 +343,16 @@ def test_code_and_overrides_reach_every_role_of_a_manifest(drawbar, tmp_path):
         ([*SUBMIT, "--name", "lr_1e-3"], "try --name lr-1e-3"),
         (["run", "src.b", "--nodes", "2"], "src.b is neither a file nor a module in"),
         (["run", "absent.yaml", "--nodes", "2"], "absent.yaml: cannot be read"),
-        (["submit", "src.a", "--image", "a"], "add --code ."),
-        (["run", "-m", "src.a"], "give its name as FILE"),
+        (["run", "-m", "src.b"], "src.b is neither a file nor a module in"),
+        (["run", "-m", "a"], "/src"),
+        (["run", "-m", "src/b"], "as in -m pkg.train"),
+        (["run", "-m", "train.py"], "as in -m pkg.train"),
+        (["run", "python", "-m", "src.a"], "leave out `python`"),
+        ([*SUBMIT, "--time-limit", "12"], "--time-limit: got '12'; write a duration with its unit"),
+        ([*SUBMIT, "--time-limit", "0s"], "give from 1s"),
+        ([*SUBMIT, "--time-limit", "999999h"], "give from 1s"),
+        ([*SUBMIT, "--label", "lr"], "write KEY=VALUE"),
+        ([*SUBMIT, "--label", "lr=a b"], "--label: got 'lr=a b'"),
         (["run", "a.ipynb"], "nbconvert"),
         (["run", "train.py", "--workers", "2"], "use --nodes"),
         (["run", "train.py", "--nodes", "500"], "shrink it with --nodes"),

@@ -100,7 +100,7 @@ def test_one_script_goes_from_run_to_submit(drawbar_cluster, cluster_namespace, 
 
     with start("delete", "train", "-n", cluster_namespace) as deleting:
         deleting.finish()
-    selector = "--selector=training.kubeflow.org/job-name=train"
+    selector = "--selector=drawbar/code"
     cluster.kubectl("-n", cluster_namespace, "wait", "--for=delete", "configmaps", selector)
 
 

@@ -5,6 +5,7 @@ from tests.support.world import World
 def test_a_workers_variables():
     assert World(manifest("JAXJob", Worker=2)).settle().env("worker-1") == {
         "DRAWBAR_ATTEMPT": "0",
+        "DRAWBAR_JOB_NAME": "job",
         "PYTHONUNBUFFERED": "1",
         "COORDINATOR_PORT": "6666",
         "COORDINATOR_ADDRESS": "job-worker-0",

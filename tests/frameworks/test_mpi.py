@@ -72,7 +72,7 @@ def test_the_launcher_is_set_up_for_open_mpi_4_and_5_and_intel_mpi():
     }
     assert file_of(world, "hostfile") == "job-worker-0 slots=4\njob-worker-1 slots=4\n"
     assert file_of(world, "hostfile.hydra") == "job-worker-0:4\njob-worker-1:4\n"
-    assert list(world.env("worker-0")) == ["DRAWBAR_ATTEMPT"]
+    assert list(world.env("worker-0")) == ["DRAWBAR_ATTEMPT", "DRAWBAR_JOB_NAME"]
 
 
 def test_a_launcher_with_a_gpu_computes_too():

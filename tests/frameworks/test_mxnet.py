@@ -10,6 +10,7 @@ from tests.support.world import World
 def test_a_workers_variables():
     assert World(mxnet(1, name="mx")).settle().env("worker-0") == {
         "DRAWBAR_ATTEMPT": "0",
+        "DRAWBAR_JOB_NAME": "mx",
         "MX_CONFIG": '{"cluster":{"scheduler":[{"url":"mx-scheduler-0","port":9091}],'
         '"server":[{"url":"mx-server-0","port":9091}],'
         '"worker":[{"url":"mx-worker-0","port":9091}]},'

@@ -12,6 +12,7 @@ def paddle(**fields):
 def test_a_workers_variables():
     assert World(paddle(Worker=2)).settle().env("worker-1") == {
         "DRAWBAR_ATTEMPT": "0",
+        "DRAWBAR_JOB_NAME": "job",
         "PYTHONUNBUFFERED": "1",
         "PADDLE_JOB_ID": "job",
         "PADDLE_NNODES": "2",

@@ -15,6 +15,7 @@ def test_a_workers_variables():
     job = pytorch(Worker=role(2, command=["torchrun", "a.py"]), spec={"nprocPerNode": "4"})
     assert env(job, "worker-1") == {
         "DRAWBAR_ATTEMPT": "0",
+        "DRAWBAR_JOB_NAME": "job",
         "PYTHONUNBUFFERED": "1",
         "MASTER_PORT": "23456",
         "PET_MASTER_PORT": "23456",

@@ -14,6 +14,7 @@ def xgboost(workers=2, restart=None):
 def test_a_workers_variables():
     assert World(xgboost()).settle().env("worker-1") == {
         "DRAWBAR_ATTEMPT": "0",
+        "DRAWBAR_JOB_NAME": "job",
         "MASTER_PORT": "9999",
         "MASTER_ADDR": "job-master-0",
         "WORLD_SIZE": "3",

@@ -144,9 +144,8 @@ class Api:
         """The manifest of a job whose training containers run in this code's folder."""
 
         def change(role: Role, pod: Manifest, trainer: Manifest) -> None:
-            if path := code.obstacle(trainer):
-                where = f"{role.name} mounts a volume at {path}, where the code goes"
-                raise Uneditable(f"{where}; mount it elsewhere")
+            if obstacle := code.obstacle(trainer, is_idle=role.is_idle):
+                raise Uneditable(f"{role.name} {obstacle}")
             code.mount(pod, trainer)
 
         return self.edit_pods(manifest, job, change)

@@ -18,16 +18,17 @@ from drawbar.cli.options import WithArguments
 
 # In the order of the help. Each is the function `main` of `commands/NAME.py`.
 COMMANDS = (
-    "run submit list logs why stacks dashboard wait suspend resume delete check render "
+    "run submit rerun list logs why stacks dashboard wait suspend resume delete check render "
     "convert manifests doctor operator"
 )
-_PARSERS = {"run": WithArguments, "submit": WithArguments, "operator": KubeflowFlags}
+_PARSERS = {**dict.fromkeys(("run", "submit", "rerun"), WithArguments), "operator": KubeflowFlags}
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 # What the commands of kubectl, Slurm and Docker are called here.
 _SUGGESTIONS = {
     ("status", "describe", "explain"): "'why'",
     ("get", "ls", "ps", "queue"): "'list'",
     ("apply", "create"): "'submit'",
+    ("resubmit", "retry", "restart", "clone"): "'rerun'",
     ("cancel", "stop", "kill", "rm"): "'delete' or 'suspend'",
     ("validate", "lint"): "'check'",
     ("install",): "'manifests'",

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from drawbar.cli.completion import job_names
+from drawbar.cli.errors import stop
 
 
 def flag(metavar: str, text: str, *names: str, **more: Any) -> Any:
@@ -25,7 +26,12 @@ def switch(name: str, text: str, *short: str) -> Any:
 # Choosing a cluster and a job on it.
 _NAME = "The job's name, or KIND/NAME if two kinds share it."
 JobName = Annotated[str, Argument(metavar="NAME", help=_NAME, autocompletion=job_names)]
-JobNames = Annotated[list[str], Argument(metavar="NAME...", help=_NAME, autocompletion=job_names)]
+JobNames = Annotated[
+    list[str] | None, Argument(metavar="[NAME...]", help=_NAME, autocompletion=job_names)
+]
+Selector = Annotated[
+    str | None, flag("LABELS", "The jobs with these labels: sweep=lr.", "--selector", "-l")
+]
 Namespace = Annotated[str | None, flag("NAME", "Default: the context's.", "--namespace", "-n")]
 Context = Annotated[str | None, flag("NAME", "The kubeconfig context to use.")]
 Kubeconfig = Annotated[str | None, flag("FILE", "Default: $KUBECONFIG, or ~/.kube/config.")]
@@ -36,6 +42,7 @@ Files = Annotated[
     list[str], Argument(metavar="FILE...", help="Manifests, or - for standard input.")
 ]
 OUTPUT = Option("--output", "-o", help="The format to print.")
+DRY_RUN_OUTPUT = Option("--output", "-o", help="The format that --dry-run prints.")
 ObjectFormat = Annotated[Literal["yaml", "json"], OUTPUT]
 ReportFormat = Annotated[Literal["text", "json"], OUTPUT]
 
@@ -47,6 +54,7 @@ JobFile = Annotated[
         help="A script (.py or .sh), a module (pkg.train), or manifests of one job (- for stdin).",
     ),
 ]
+Module = Annotated[bool, switch("--module", "FILE is a module, as for `python -m`.", "-m")]
 Words = Annotated[
     list[str] | None,
     Argument(
@@ -82,6 +90,15 @@ HangTimeout = Annotated[
 Restart = Annotated[
     str | None, flag("HOW", "How a failed job restarts: in-place, group or replica.", "--restart")
 ]
+TimeLimit = Annotated[
+    str | None, flag("DURATION", "Fail the job if it has not ended after this long: 12h.")
+]
+Requirements = Annotated[
+    Path | None, flag("FILE", "Install these packages with pip first, on top of what is there.")
+]
+Labels = Annotated[
+    list[str] | None, flag("KEY=VALUE", "Label the job, for --selector. Repeatable.", "--label")
+]
 Code = Annotated[
     Path | None, flag("DIR", "The folder of code, which becomes the working directory.")
 ]
@@ -93,6 +110,9 @@ Variables = Annotated[
 ]
 WithFiles = Annotated[
     list[str] | None, flag("FILE", "More ConfigMaps, Secrets and runtimes. Repeatable.", "--with")
+]
+Follow = Annotated[
+    bool, switch("--follow", "Show progress and output, and exit with the job's result.", "-f")
 ]
 DryRun = Annotated[bool, switch("--dry-run", "Print the manifest, and start nothing.")]
 
@@ -114,21 +134,40 @@ class ScriptFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobFlags(ScriptFlags):
-    """Adds the flags that a manifest takes too."""
+class ChangeFlags:
+    """The flags that change any job, also one that is run again."""
 
-    code: Path | None
     name: str | None
     image: str | None
     queue: str | None
     hang_timeout: str | None
     restart: str | None
-    with_files: list[str] | None
+    time_limit: str | None
+    label: list[str] | None
 
     @classmethod
     def pick(cls, arguments: Mapping[str, Any]) -> Self:
         """Take the flags from among a command's arguments, by name."""
         return cls(**{field.name: arguments[field.name] for field in fields(cls)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFlags(ScriptFlags, ChangeFlags):
+    """All the flags that describe a job to `run` and `submit`."""
+
+    module: bool
+    code: Path | None
+    requirements: Path | None
+    with_files: list[str] | None
+
+
+def require_jobs(names: list[str] | None, selector: str | None) -> list[str]:
+    """Return the names, if there are either names or a selector."""
+    if selector is not None and not selector.strip():  # it would match all, as from `-l "$UNSET"`
+        stop("--selector is empty; give labels, as in -l sweep=lr")
+    if bool(names) == (selector is not None):
+        stop("give either the names of jobs, or their labels with -l, as in -l sweep=lr")
+    return names or []
 
 
 class WithArguments(TyperCommand):
@@ -143,9 +182,8 @@ class WithArguments(TyperCommand):
                 own = (name for param in self.get_params(ctx) for name in param.opts)
                 close = difflib.get_close_matches(given, own, n=1, cutoff=0.8)
                 guess = f" Did you mean {close[0]}?" if close else ""
-                hint = f"If it is your program's, put it after --, as in: FILE -- {given} VALUE"
-                if given in ("-m", "--module"):
-                    hint += ". To run a module, give its name as FILE, as in: pkg.train"
+                what = "NAME" if self.name == "rerun" else "FILE"
+                hint = f"If it is your program's, put it after --, as in: {what} -- {given} VALUE"
                 vars(error)["message"] += f".{guess} {hint}"
                 vars(error)["possibilities"] = None  # Click's guesses are far-fetched
             raise

@@ -63,8 +63,7 @@ async def wait_for_job(
                 f"out of date: {delay}."
             )
     status = job.status
-    has_run = goal == RUNNING and status.holds(SUCCEEDED)
-    if status.holds(goal) or has_run:
+    if has_reached(job, goal):
         result = 0
     else:
         result = TIMED_OUT if has_timed_out and not status.is_finished else FAILED
@@ -73,6 +72,10 @@ async def wait_for_job(
     text = for_terminal(await _report(connection, job, end))
     terminal.write(text.verdict() + (text.cause() if result else ""))
     return result
+
+
+def has_reached(job: Job, goal: str) -> bool:
+    return job.status.holds(goal) or (goal == RUNNING and job.status.holds(SUCCEEDED))
 
 
 async def _report(connection: Connection, job: Job, deadline: float | None) -> Report:

@@ -59,13 +59,17 @@ class JobView:
     stale: str = ""
 
 
-async def list_jobs(connection: Connection, *, all_namespaces: bool = False) -> JobList:
+async def list_jobs(
+    connection: Connection, *, all_namespaces: bool = False, selector: str | None = None
+) -> JobList:
     namespace = None if all_namespaces else connection.namespace
     refusals: dict[Kind, KubeError] = {}
 
     async def of_kind(kind: Kind) -> list[StoredJob]:
         try:
-            listing = await connection.client.list(resource_of(kind), namespace, decode=_stored)
+            listing = await connection.client.list(
+                resource_of(kind), namespace, decode=_stored, labels=selector
+            )
         except (Forbidden, NotFound) as error:
             refusals[kind] = error
             return []
@@ -78,14 +82,19 @@ async def list_jobs(connection: Connection, *, all_namespaces: bool = False) -> 
 
 
 async def watch_jobs(
-    connection: Connection, *, all_namespaces: bool = False
+    connection: Connection, *, all_namespaces: bool = False, selector: str | None = None
 ) -> AsyncGenerator[JobList, None]:
     """Yield the whole list at once, and again after each change. A slow reader gets fewer."""
     namespace = None if all_namespaces else connection.namespace
     group = _CacheGroup()
     caches = {
         kind: Cache(
-            connection.client, resource_of(kind), _stored, namespace=namespace, on_change=group.wake
+            connection.client,
+            resource_of(kind),
+            _stored,
+            namespace=namespace,
+            labels=selector,
+            on_change=group.wake,
         )
         for kind in KINDS
     }
@@ -133,6 +142,33 @@ async def watch_job(
                 yield JobView(job, own, is_gone=True)
                 return
             yield JobView(job, own, stale=group.stale())
+            await group.next_change()
+
+
+async def watch_several(
+    connection: Connection, jobs: Sequence[Job]
+) -> AsyncGenerator[list[JobView], None]:
+    """As `watch_job`, for jobs of one namespace and without their pods."""
+    client, group, namespace = connection.client, _CacheGroup(), connection.namespace
+    latest = {job.uid: job for job in jobs}
+
+    def keep(_: StoredJob | None, new: StoredJob | None) -> None:
+        if new and new.job.uid in latest:
+            latest[new.job.uid] = new.job
+            group.wake()
+
+    caches = [
+        Cache(client, resource, _stored, namespace=namespace, on_change=keep)
+        for resource in {resource_of(job.kind) for job in jobs}
+    ]
+    async with group.running(caches):
+        for cache in caches:
+            if cache.state is State.FORBIDDEN and not cache.synced:
+                raise connection.not_allowed("list", cache.resource.plural)
+        while True:
+            there = {each.job.uid for cache in caches for each in cache.values()}
+            stale = group.stale()
+            yield [JobView(job, (), uid not in there, stale) for uid, job in latest.items()]
             await group.next_change()
 
 

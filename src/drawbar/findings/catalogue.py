@@ -119,6 +119,7 @@ class Reason(Enum):
     AddressInUse = Entry("The program could not listen on its port.")
     ModuleMissing = Entry("Python could not import a module.")
     CommandMissing = Entry("The command or script does not exist, or cannot be run.")
+    RequirementsFailed = Entry("The packages of `--requirements` could not be installed.")
     InitContainerFailed = Entry("An init container failed, so training never began.")
     ProbeFailed = Entry("The kubelet killed a container that failed its liveness or startup probe.")
     ReplicaFailed = Entry("The training program exited with an error.")
@@ -171,6 +172,7 @@ class Reason(Enum):
     SlowRank = Entry("The other ranks keep waiting for the same one.", blocks=False)
     BackingOff = Entry("The job waits a moment before it tries again.", warns=False)
     WaitingForOldPods = Entry("New pods are made only when the earlier ones are gone.", warns=False)
+    InstallingRequirements = Entry("pip is installing `--requirements`.", warns=False)
     InitContainerRunning = Entry("An init container is still running.", warns=False)
     PullingImage = Entry("The node is pulling the image.", warns=False)
     Starting = Entry(

@@ -8,6 +8,7 @@ from drawbar.common.text import head
 from drawbar.findings.catalogue import FROM_MONITOR, Reason
 from drawbar.findings.collector import sentence
 from drawbar.findings.logs import Cause, error_line, fatal_cause, read_cause
+from drawbar.model.code import INSTALL_CONTAINER
 from drawbar.model.status import Failure, Symptom
 
 KILLED = 137  # the exit code for SIGKILL
@@ -33,7 +34,8 @@ _EMPTY_MESSAGES = ("Eviction API: evicting",)
 
 def explaining_cause(failure: Failure) -> Cause | None:
     """The error in a failure's output, unless something outside the program ended it."""
-    if not (failure.exit_code or failure.symptom) or reason_of(failure) in _HAPPENED:
+    is_foreign = reason_of(failure) in (*_HAPPENED, Reason.RequirementsFailed)
+    if not (failure.exit_code or failure.symptom) or is_foreign:
         return None
     return fatal_cause(failure.exit_code, failure.output)
 
@@ -45,11 +47,17 @@ def with_cause(failure: Failure) -> Failure:
     return structs.replace(failure, error=cause.error, rank=cause.rank, location=cause.location)
 
 
-def exit_reason(kubelet_reason: str, exit_code: int, output: str, *, is_init: bool) -> Reason:
+def exit_reason(
+    kubelet_reason: str, exit_code: int, output: str, *, is_init: bool, container: str = ""
+) -> Reason:
     """Why a container that ended by itself failed."""
     if kubelet_reason == "OOMKilled":
         return Reason.OOMKilled
     cause = fatal_cause(exit_code, output)
+    # A package's build may raise anything, and that says nothing about the job's own program.
+    if container == INSTALL_CONTAINER and exit_code < _CANNOT_EXECUTE:
+        is_full = cause and cause.reason is Reason.DiskFull
+        return Reason.DiskFull if is_full else Reason.RequirementsFailed
     if exit_code == _CANNOT_EXECUTE and cause and cause.reason is Reason.PermissionDenied:
         return Reason.CommandMissing
     is_known = cause and cause.reason is not Reason.ReplicaFailed
@@ -106,6 +114,9 @@ def _what_happened(failure: Failure) -> str:
         where = f" (node {failure.node})" if is_of_node else ""
         said = "" if failure.message in _EMPTY_MESSAGES else sentence(failure.message)
         return f"{who} {_HAPPENED[reason]}{where}. {said}".strip()
+    if reason is Reason.RequirementsFailed:  # the installer's last line has the cause
+        last = head(failure.output.strip().rpartition("\n")[2], 300)
+        return sentence(f"{failure.pod} could not begin to train. {last}")
     if never_ran := _RUNTIME_ERROR.fullmatch(failure.output.strip()):
         return sentence(f"{who} could not start: {never_ran[1]}")
     if failure.exit_code is None and (raised := explaining_cause(failure)):

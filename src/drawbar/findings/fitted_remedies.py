@@ -21,6 +21,7 @@ from drawbar.model.status import Failure
 _QUOTED_PATH = re.compile(r"""['"](/[^'"\s]{1,200})['"]|(?<=[ :])(/[^\s:'"]{1,200}): """)
 _HUB = re.compile(r"hugging|hfhub|gated|/api/(?:models|datasets)|/resolve/", re.IGNORECASE)
 _BAD_GPU_CODE = re.compile("illegal memory access|device-side assert|launch failure|misaligned")
+_NO_PIP, _NO_INDEX = 10, 11  # exit codes of `installer/install.py`
 _SECRET_NAMES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 
@@ -217,6 +218,18 @@ def _peer(facts: Facts) -> str | None:
     )
 
 
+def _requirements(facts: Facts) -> str | None:
+    if facts.failure.exit_code == _NO_PIP:
+        return "Use an image that has pip, or put the packages in the image."
+    if facts.failure.exit_code == _NO_INDEX:
+        return (
+            "Name an index that pods can reach with --env PIP_INDEX_URL=URL, or a proxy with --env "
+            "HTTPS_PROXY=URL. With neither, put the packages in the image, or as wheels on a "
+            "--volume with --env PIP_FIND_LINKS=PATH --env PIP_NO_INDEX=1."
+        )
+    return None
+
+
 def _mount_at(role: Role | None, path: str) -> Manifest:
     mounts = (role.trainer.get("volumeMounts") if role and path else None) or ()
     above = (m for m in mounts if PurePosixPath(path).is_relative_to(m.get("mountPath") or "-"))
@@ -231,6 +244,7 @@ def _volume_at(role: Role | None, path: str) -> Manifest:
 
 _FITTERS: dict[Reason, Callable[[Facts], str | None]] = {
     Reason.ReplicaFailed: _program,
+    Reason.RequirementsFailed: _requirements,
     Reason.SharedMemoryFull: _shared_memory,
     Reason.DiskFull: _disk,
     Reason.PermissionDenied: _permission,

@@ -7,6 +7,7 @@ from msgspec import Struct
 from drawbar.common.text import listed
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.collector import sentence
+from drawbar.model.code import INSTALL_CONTAINER
 from drawbar.model.job import Role
 from drawbar.model.kind import Manifest
 from drawbar.model.labels import GATE_CONTAINER
@@ -80,6 +81,8 @@ def diagnose(pod: Pod, role: Role, *, has_old_template: bool) -> Wait | None:
                 return Wait(
                     Reason.InitContainerFailed, message, True, is_vague=True, container=step.name
                 )
+            if step.name == INSTALL_CONTAINER:
+                return Wait(Reason.InstallingRequirements, "pip is still installing", True)
             message = f"Init container {step.name} is still running"
             return Wait(Reason.InitContainerRunning, message, True, container=step.name)
     for container in containers:

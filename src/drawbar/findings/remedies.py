@@ -137,6 +137,10 @@ _REMEDIES = {
     Reason.AddressInUse: "Let only one process in a pod listen there (use torchrun for several). "
     "With hostNetwork, give each job a port of its own.",
     Reason.ModuleMissing: "Install it in the image, or for a local run in the active environment.",
+    Reason.RequirementsFailed: "Correct the requirements file, and submit the job again. `drawbar "
+    "run` takes --requirements too, to try the file here first.",
+    Reason.InstallingRequirements: "Wait. `drawbar logs` with `-c drawbar-requirements` shows "
+    "pip's output. Packages that are in the image need no install.",
     Reason.CommandMissing: "Check command, args and workingDir against what is in the image.",
     Reason.ReplicaFailed: "Fix the error in the program. Its last output is kept in the job's "
     "status.failures.",
@@ -278,7 +282,12 @@ _LOCAL = {
     Reason.PeerLost: "Look in the logs for a rank that ended early or crashed.",
 }
 _OF_MEMORY = (Reason.OOMKilled, Reason.OutOfMemory, Reason.DataLoaderKilled, Reason.ProcessKilled)
-_SCRIPT_FLAGS = {FieldPaths().memory_limit: "--memory", FieldPaths().backoff_limit: "--retries"}
+_SCRIPT_FLAGS = {
+    **dict.fromkeys(_OF_MEMORY, "--memory"),
+    Reason.CrashLoop: "--retries",
+    Reason.DeadlineExceeded: "--time-limit",
+    Reason.ModuleMissing: "--requirements FILE",
+}
 
 
 def remedy(reason: Reason, context: Context) -> str:
@@ -350,9 +359,8 @@ def _details(reason: Reason, context: Context) -> Iterator[str]:
 
 def _shortcuts(reason: Reason, context: Context) -> Iterator[str]:
     """The command or flag that sets the field which the remedy names."""
-    paths = context.paths
-    field = {**dict.fromkeys(_OF_MEMORY, paths.memory_limit), Reason.CrashLoop: paths.backoff_limit}
-    if context.audience == "script" and (flag := _SCRIPT_FLAGS.get(field.get(reason, ""))):
+    is_script = context.audience == "script" and context.paths == FieldPaths()
+    if is_script and (flag := _SCRIPT_FLAGS.get(reason)):
         yield f"For a script, use {flag}."
     if reason is Reason.Suspended and context.resume_command:
         yield f"{context.resume_command} does that."
@@ -363,8 +371,8 @@ def _shortcuts(reason: Reason, context: Context) -> Iterator[str]:
 
 def for_missing_module(python: str, module: str) -> str:
     return (
-        f"{python} cannot import {module}. Install it there, or choose the environment that has "
-        "it with --python PATH."
+        f"{python} cannot import {module}. Install it there, list it in --requirements FILE, or "
+        "choose the environment that has it with --python PATH."
     )
 
 

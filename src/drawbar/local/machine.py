@@ -6,6 +6,7 @@ import resource
 import socket
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from drawbar.local.errors import Unrunnable
 from drawbar.model.job import Job, Replica
@@ -60,6 +61,11 @@ def core_count() -> int:
 
 def memory_bytes() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def may_have_gpus(environ: Mapping[str, str]) -> bool:
+    """Whether a program here may find a GPU that several processes can train on."""
+    return bool(find_gpus(environ)) or Path("/dev/kfd").exists()  # AMD's driver
 
 
 def find_gpus(environ: Mapping[str, str]) -> list[str]:

@@ -21,6 +21,7 @@ class Options(Struct, frozen=True, kw_only=True):
     folder: Path  # the working directory
     objects: Sequence[Manifest] = ()  # ConfigMaps and Secrets
     python: str | None = None
+    requirements: Sequence[Path] = ()  # the file to install, then those that it includes
     maps: Mapping[str, Path] = {}
     variables: Mapping[str, str] = {}
     command: Sequence[str] = ()

@@ -30,6 +30,7 @@ from drawbar.local.options import Options, adapt
 from drawbar.local.orders import OrderSender
 from drawbar.local.process.execs import Execs
 from drawbar.local.process.signals import stop_signals
+from drawbar.local.requirements import with_requirements
 from drawbar.model.job import Job, Replica
 from drawbar.model.logs import LogKey
 from drawbar.model.observed import Observed, Output
@@ -59,8 +60,14 @@ def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
     """Run the job until every process has gone. `Unrunnable` is raised before any starts."""
     if job.policy.suspend or job.policy.managed_elsewhere:
         terminal.note("The manifest leaves its start to a queue. Here it starts at once.")
-    job = structs.replace(adapt(job, options), uid=new_uid(), created=time.time())
+    job = adapt(job, options)
     host_python = find_python(options.python, os.environ)
+    environ = dict(os.environ)
+    if options.requirements:
+        # The chosen environment's other programs, such as mpirun, stay within reach.
+        environ["PATH"] = os.pathsep.join([str(host_python.parent), *os.get_exec_path()])
+        host_python = with_requirements(host_python, options, terminal)
+    job = structs.replace(job, uid=new_uid(), created=time.time())
     machine.allow_open_files()
     asked = machine.gpus_asked(job)
     present = machine.find_gpus(os.environ)
@@ -78,7 +85,7 @@ def run_job(job: Job, options: Options, terminal: Terminal) -> Outcome:
             scratch=scratch,
             execs=execs,
             cores=max(1, machine.core_count() // job.size),
-            environ=dict(os.environ),
+            environ=environ,
         )
         logs = log_folder(options.log_dir, job.name)
         node = Node(job, host, gpus, selector, terminal, logs)

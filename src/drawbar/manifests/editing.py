@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from drawbar.apis.registry import api_of
 from drawbar.common.text import literal
+from drawbar.model.code import with_command
 from drawbar.model.job import Job
 from drawbar.model.kind import Kind, Manifest, metadata_of
 
@@ -21,8 +22,13 @@ def with_name(manifest: Manifest, suffix: str) -> Manifest:
 
 def suspension(kind: Kind, *, is_suspended: bool) -> Manifest:
     """The merge patch that suspends or resumes a job."""
-    *above, field = kind.paths.suspend.split(".")
-    patch: Manifest = {field: is_suspended}
+    return patch_of(kind.paths.suspend, is_suspended)
+
+
+def patch_of(path: str, value: object) -> Manifest:
+    """The merge patch that sets the field at a dotted path."""
+    *above, field = path.split(".")
+    patch: Manifest = {field: value}
     for key in reversed(above):
         patch = {key: patch}
     return patch
@@ -41,7 +47,7 @@ def with_overrides(
             trainer["image"] = image
         if command and not is_idle:
             # As in a local run: `$(RANK)` works, and a shell's `$$` reaches the shell as typed.
-            trainer["command"] = [word.replace("$$", "$$$$") for word in command]
+            trainer["command"] = with_command(trainer, [w.replace("$$", "$$$$") for w in command])
             trainer.pop("args", None)
         if variables:
             others = [entry for entry in trainer.get("env", ()) if entry["name"] not in variables]

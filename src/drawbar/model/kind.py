@@ -19,6 +19,7 @@ class FieldPaths(Struct, frozen=True):
 
     suspend: str = "spec.runPolicy.suspend"
     backoff_limit: str = "spec.runPolicy.backoffLimit"
+    deadline: str = "spec.runPolicy.activeDeadlineSeconds"
     memory_limit: str = "resources.limits.memory"
     restart_policy: str = "restartPolicy"  # empty if disrupted pods always restart
 

@@ -262,10 +262,10 @@ class _RoleMaker:
     def _add_code(self, name: str, pod: Manifest, container: Manifest, path: str) -> None:
         """Only roles that train get it. An initializer's image needs its own working directory."""
         trains = name == self._trainer or self.steps.get(name) == terms.TRAINER
-        if self._code and (trains or (self.policy, name) == ("mpi", terms.NODE)):
-            if taken := self._code.obstacle(container):
-                message = f"mounts a volume at {taken}, where the code goes; mount it elsewhere"
-                self._problems.append(Diagnostic(path, message))
+        is_idle = (self.policy, name) == ("mpi", terms.NODE)
+        if self._code and (trains or is_idle):
+            if obstacle := self._code.obstacle(container, is_idle=is_idle):
+                self._problems.append(Diagnostic(path, obstacle))
             self._code.mount(pod, container)
 
     def _claimed_volumes(self, pod: Manifest) -> list[Manifest]:

@@ -27,6 +27,7 @@ TRAIN_JOB = Kind(
     paths=FieldPaths(
         suspend="spec.suspend",
         backoff_limit="backoffLimit in the runtime's Job template",
+        deadline="spec.activeDeadlineSeconds",
         memory_limit="spec.trainer.resourcesPerNode.limits.memory",
         restart_policy="",
     ),

@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from drawbar.cli.options import Context, JobNames, Kubeconfig, Namespace
+from drawbar.cli.options import Context, JobNames, Kubeconfig, Namespace, Selector, require_jobs
 
 
 def main(
-    names: JobNames,
+    names: JobNames = None,
+    selector: Selector = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
@@ -15,5 +16,7 @@ def main(
     from drawbar.cli.change_jobs import suspend_jobs
     from drawbar.cli.cluster import on_cluster
 
-    work = partial(suspend_jobs, names=names, is_suspended=False)
+    work = partial(
+        suspend_jobs, names=require_jobs(names, selector), selector=selector, is_suspended=False
+    )
     on_cluster(work, kubeconfig, context, namespace)

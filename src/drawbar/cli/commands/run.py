@@ -15,14 +15,17 @@ if TYPE_CHECKING:
 def main(
     file: flags.JobFile,
     words: flags.Words = None,
+    module: flags.Module = False,
     nodes: flags.Nodes = None,
     gpus: flags.Gpus = None,
     processes: flags.Processes = None,
     code: flags.Code = None,
+    requirements: flags.Requirements = None,
     env: flags.Variables = None,
     volume: flags.Volumes = None,
     secret: flags.Secrets = None,
     retries: flags.Retries = None,
+    time_limit: flags.TimeLimit = None,
     hang_timeout: flags.HangTimeout = None,
     restart: flags.Restart = None,
     name: flags.Name = None,
@@ -49,6 +52,7 @@ def main(
     # These matter only on a cluster. They are taken so that one line serves `run` and `submit`.
     image: flags.Image = None,
     queue: flags.Queue = None,
+    label: flags.Labels = None,
     cpus: flags.Cpus = None,
     memory: flags.Memory = None,
     shm: flags.Shm = None,
@@ -58,24 +62,29 @@ def main(
 
     \b
       drawbar run train.py --nodes 2 -- --lr 0.1
+      drawbar run -m pkg.train --requirements requirements.txt
       drawbar run job.yaml --workers 1
 
     A Python script runs under torchrun. Commands run as you, in FILE's folder, with no sandbox.
     """
-    from drawbar.cli.job_from_args import build, is_script, read_variables, split_words
+    from drawbar.cli.job_from_args import build, read_variables, split_words
+    from drawbar.cli.script_from_args import is_script
     from drawbar.local.errors import Unrunnable
+    from drawbar.local.machine import may_have_gpus
     from drawbar.local.options import Options
     from drawbar.local.runner import run_job
     from drawbar.terminal.output import Terminal
 
     job_flags = flags.JobFlags.pick(locals())
-    files, words = split_words(file, words or [])
-    if workers is not None and is_script(file):
+    files, words = split_words(file, words or [], job_flags)
+    has_script = module or is_script(file)
+    if workers is not None and has_script:
         stop(f"--workers is for a manifest, and {file} is a script; use --nodes")
     variables = read_variables(env)
     # The runner itself overrides a manifest's command and variables, in a job of any layout.
-    command = () if is_script(file) or dry_run else words
-    built = build(files, () if command else words, job_flags, variables if dry_run else {})
+    command = () if has_script or dry_run else words
+    own, finds_gpus = (variables, None) if dry_run else ({}, may_have_gpus(os.environ))
+    built = build(files, () if command else words, job_flags, own, finds_gpus=finds_gpus)
     if dry_run:
         from drawbar.manifests.printing import print_objects
 
@@ -87,6 +96,7 @@ def main(
         folder=built.folder,
         objects=built.others,
         python=python,
+        requirements=built.requirements.files if built.requirements else (),
         maps=dict(map(_mapping, maps or ())),
         variables=variables,
         command=command,

@@ -1,29 +1,29 @@
 """`drawbar submit`: runs a job on a cluster."""
 
+from functools import partial
 from typing import Annotated, Literal
-
-from typer import Option
 
 from drawbar.cli import options as flags
 from drawbar.cli.errors import stop
-from drawbar.cli.options import Context, Kubeconfig, Namespace, switch
+from drawbar.cli.options import Context, Kubeconfig, Namespace
 
 
 def main(
     file: flags.JobFile,
     words: flags.Words = None,
+    module: flags.Module = False,
     image: flags.Image = None,
     nodes: flags.Nodes = None,
     gpus: flags.Gpus = None,
     queue: flags.Queue = None,
     code: flags.Code = None,
-    follow: Annotated[
-        bool, switch("--follow", "Show progress and output, and exit with the job's result.", "-f")
-    ] = False,
+    requirements: flags.Requirements = None,
+    follow: flags.Follow = False,
     env: flags.Variables = None,
     volume: flags.Volumes = None,
     secret: flags.Secrets = None,
     retries: flags.Retries = None,
+    time_limit: flags.TimeLimit = None,
     hang_timeout: flags.HangTimeout = None,
     restart: flags.Restart = None,
     processes: flags.Processes = None,
@@ -32,11 +32,10 @@ def main(
     shm: flags.Shm = None,
     gpu_resource: flags.GpuResource = None,
     name: flags.Name = None,
+    label: flags.Labels = None,
     with_files: flags.WithFiles = None,
     dry_run: flags.DryRun = False,
-    output: Annotated[
-        Literal["yaml", "json"], Option("--output", "-o", help="The format that --dry-run prints.")
-    ] = "yaml",
+    output: Annotated[Literal["yaml", "json"], flags.DRY_RUN_OUTPUT] = "yaml",
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
@@ -45,26 +44,30 @@ def main(
 
     \b
       drawbar submit train.py --nodes 4 --gpus 8 --image IMAGE --follow -- --lr 0.1
+      drawbar submit -m pkg.train --requirements requirements.txt --image IMAGE
       drawbar submit job.yaml --code .
 
-    The script, or the folder given by --code, travels with the job. Without --follow, it prints
-    the job's name and returns.
+    The script, a module's folder, or the folder given by --code travels with the job. Without
+    --follow, it prints the job's name and returns.
     """
-    from drawbar.cli.job_from_args import build, is_module, read_variables, split_words
+    from drawbar.cli.cluster import on_cluster
+    from drawbar.cli.job_from_args import build, read_variables, split_words
+    from drawbar.cli.pack_code import pack_code
     from drawbar.cli.send_job import Submission
 
     job_flags = flags.JobFlags.pick(locals())
-    files, words = split_words(file, words or [])
+    files, words = split_words(file, words or [], job_flags)
     if dry_run and follow:
         stop("--dry-run starts nothing to --follow; leave one of them out")
     variables = read_variables(env)
     built = build(files, words, job_flags, variables)
     if built.script and not image:
         stop("--image is missing; name an image that has PyTorch and your other packages")
-    if is_module(file) and code is None:
-        stop(f"{file} is a module, so its whole folder must be sent; add --code .")
-    submission = Submission(built, namespace, variables, has_folder=code is not None)
+    bundle = pack_code(built, has_folder=code is not None)
+    submission = Submission(built.manifest, built.others, bundle, namespace, variables)
     if dry_run:
         submission.print(output)
     else:
-        submission.send(kubeconfig, context, may_rename=name is None, follow=follow)
+        may_rename = name is None and bool(built.script)
+        work = partial(submission.send, may_rename=may_rename, follow=follow)
+        raise SystemExit(on_cluster(work, kubeconfig, context, submission.namespace))

@@ -1,4 +1,4 @@
-"""`drawbar wait`: waits for a job to reach a state."""
+"""`drawbar wait`: waits for jobs to reach a state."""
 
 from functools import partial
 from typing import Annotated, Literal
@@ -6,11 +6,20 @@ from typing import Annotated, Literal
 from typer import Option
 
 from drawbar.cli.errors import stop
-from drawbar.cli.options import Context, JobName, Kubeconfig, Namespace, flag
+from drawbar.cli.options import (
+    Context,
+    JobNames,
+    Kubeconfig,
+    Namespace,
+    Selector,
+    flag,
+    require_jobs,
+)
 
 
 def main(
-    name: JobName,
+    names: JobNames = None,
+    selector: Selector = None,
     goal: Annotated[
         Literal["Succeeded", "Running", "Suspended"],
         Option("--for", case_sensitive=False, help="The state to wait for."),
@@ -20,17 +29,21 @@ def main(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Wait for a job to end, and exit with its result.
+    """Wait for jobs to end, and exit with their result.
 
-    The exit status is 1 if the job fails or is deleted first, and 124 on a time-out.
+    The exit status is 1 if any job fails or is deleted first, and 124 on a time-out.
     """
     from drawbar.cli.cluster import on_cluster
     from drawbar.cli.wait_for_job import wait_for_job
+    from drawbar.cli.wait_for_jobs import wait_for_jobs
     from drawbar.common.durations import parse_duration
 
+    names = require_jobs(names, selector)
     try:
         seconds = None if timeout is None else parse_duration(timeout)
     except ValueError as error:
         stop(f"--timeout: got {timeout!r}; {error}")
-    work = partial(wait_for_job, name=name, goal=goal, seconds=seconds, timeout=timeout)
+    several = partial(wait_for_jobs, names=names, selector=selector)
+    wait = partial(wait_for_job, name=names[0]) if len(names) == 1 else several
+    work = partial(wait, goal=goal, seconds=seconds, timeout=timeout)
     raise SystemExit(on_cluster(work, kubeconfig, context, namespace))

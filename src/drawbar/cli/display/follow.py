@@ -162,6 +162,7 @@ async def _show_ending(connection: Connection, view: JobView, terminal: Terminal
 def _with_code_remedy(job: Job, report: Report) -> Report:
     lines = [report.error] if report.error else report.last_lines
     refusals = [line for line in lines if _CANNOT_WRITE.search(line)]
-    if code.config_map_of(job) and refusals and not _ELSEWHERE.search(refusals[-1]):
+    is_mounted = (sent := code.code_of(job)) and sent.paths
+    if is_mounted and refusals and not _ELSEWHERE.search(refusals[-1]):
         return structs.replace(report, remedy=for_read_only_code(code.FOLDER))
     return report

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from drawbar.client.watching import JobView
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.failures import describe
+from drawbar.model.code import INSTALL_CONTAINER, UNPACK_CONTAINER
 from drawbar.model.job import Job
 from drawbar.model.status import RUNNING, Failure
 from drawbar.report.job import build_report
@@ -19,6 +20,8 @@ _WORDS = {
     "Pending": "pending",
     "ContainerCreating": "starting",
     "PodInitializing": "starting",
+    f"Init:{UNPACK_CONTAINER}": "starting",
+    f"Init:{INSTALL_CONTAINER}": "installing requirements",
     "Waiting": "waiting for peers",
     "Running": "running",
     "Succeeded": "done",

@@ -5,22 +5,26 @@ code is there. Whenever the client dies, no ConfigMap is without an owner and no
 """
 
 import asyncio
+import contextlib
 import itertools
+import secrets
 from collections.abc import Iterator
 
 from drawbar.apis.registry import KINDS, read_job
 from drawbar.client.connection import Connection
 from drawbar.client.jobs import decode_job, list_names, resource_of
+from drawbar.client.submit import sharing
+from drawbar.client.submit.code import Bundle
 from drawbar.common.merge import merged
 from drawbar.kube.errors import AlreadyExists, KubeError, NotFound
 from drawbar.kube.resources import CONFIG_MAPS, SECRETS, Resource
 from drawbar.manifests.editing import suspension
-from drawbar.model.code import config_map_of
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest
 from drawbar.model.kueue import QUEUE_LABEL
 
 SUPPLIED = {resource.kind: resource for resource in (CONFIG_MAPS, SECRETS)}
+SUBMISSION = "submit.drawbar/id"  # tells apart equal jobs that are submitted at the same time
 _START_TIMEOUT = "drawbar/start-timeout"
 
 
@@ -43,21 +47,35 @@ async def try_job(connection: Connection, manifest: Manifest) -> None:
     await _create(connection, resource_of(read_job(manifest).kind), manifest, dry_run=True)
 
 
-async def create_job(connection: Connection, manifest: Manifest, code: Manifest | None) -> Job:
+async def create_job(connection: Connection, manifest: Manifest, code: Bundle | None) -> Job:
     """Create the job and its code. On a failure or a cancellation, delete the job again."""
     wanted = read_job(manifest)
-    resource, namespace = resource_of(wanted.kind), connection.namespace
     if code is None:
-        return decode_job(await _create(connection, resource, manifest))
+        return decode_job(await _create(connection, resource_of(wanted.kind), manifest))
+    async with contextlib.aclosing(sharing.places(connection, code, wanted.name)) as places:
+        async for place in places:
+            mounted = code.mounted(manifest, wanted, place.name)
+            with contextlib.suppress(sharing.CopyLost):
+                return await _create_with_code(connection, mounted, code, place)
+    raise KubeError("the job's code was deleted as soon as it was stored; try again")
+
+
+async def _create_with_code(
+    connection: Connection, manifest: Manifest, code: Bundle, place: sharing.Place
+) -> Job:
+    manifest = merged(manifest, {"metadata": {"annotations": {SUBMISSION: secrets.token_hex(8)}}})
+    wanted = read_job(manifest)
+    resource, namespace = resource_of(wanted.kind), connection.namespace
     await try_job(connection, manifest)
-    await _create(connection, CONFIG_MAPS, code, dry_run=True)
+    if place.is_new:
+        with contextlib.suppress(NameTaken):  # by another job of the sweep, just now
+            await _create(connection, CONFIG_MAPS, code.config_maps(place.name)[0], dry_run=True)
     hold, release = _hold_patches(wanted)
     try:
         job = decode_job(await _create(connection, resource, merged(manifest, hold)))
-        owner = {"apiVersion": resource.api_version, "kind": resource.kind}
-        owners = [{**owner, "name": job.name, "uid": job.uid}]
-        owned = merged(code, {"metadata": {"ownerReferences": owners}})
-        await _create(connection, CONFIG_MAPS, owned)
+        if not _is_same_submission(job, wanted):
+            raise _name_taken(connection, resource, job.name)
+        await sharing.store(connection, code, place, job)
         # Kueue may put a job in a default queue, and then it alone may start the job.
         if not release or (QUEUE_LABEL in job.labels and QUEUE_LABEL not in wanted.labels):
             return job
@@ -105,12 +123,12 @@ def _hold_patches(job: Job) -> tuple[Manifest, Manifest]:
 async def _roll_back(connection: Connection, wanted: Job) -> bool:
     """Delete a half-created job, and return whether it is gone.
 
-    The answer to the create may never have come, so the job is recognised by its code.
+    The answer to the create may never have come, so the job is recognised by its annotation.
     """
     client, resource = connection.client, resource_of(wanted.kind)
     try:
         job = decode_job(await client.get(resource, connection.namespace, wanted.name))
-        if config_map_of(job) == config_map_of(wanted):
+        if _is_same_submission(job, wanted):
             await client.delete(resource, job.namespace, job.name, uid=job.uid)
     except KubeError as error:
         return isinstance(error, NotFound)
@@ -127,10 +145,18 @@ async def _create(
         except AlreadyExists as error:
             if error.maybe_applied and not dry_run:
                 return await client.get(resource, namespace, name)
-            raise NameTaken(
-                f"{resource.kind} {name} already exists in namespace {namespace}; choose another "
-                f"name with --name, or remove it with {_deletion(connection, resource, name)}"
-            ) from error
+            raise _name_taken(connection, resource, name) from error
+
+
+def _is_same_submission(job: Job, wanted: Job) -> bool:
+    return job.annotations.get(SUBMISSION) == wanted.annotations[SUBMISSION]
+
+
+def _name_taken(connection: Connection, resource: Resource, name: str) -> NameTaken:
+    return NameTaken(
+        f"{resource.kind} {name} already exists in namespace {connection.namespace}; choose "
+        f"another name with --name, or remove it with {_deletion(connection, resource, name)}"
+    )
 
 
 def _deletion(connection: Connection, resource: Resource, name: str) -> str:

@@ -5,19 +5,20 @@ import posixpath
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec, PathSpec
 
-from drawbar.client.submit.code import MAX_BYTES, CodeFile
+from drawbar.client.submit.code import MAX_BYTES, MAX_FILES, CodeFile
 from drawbar.client.submit.needs import imported_modules, missing_files
+from drawbar.client.submit.requirements import Requirements
 from drawbar.common.text import decode, listed
-from drawbar.model.code import MAX_FILES
+from drawbar.installer import install
+from drawbar.model.code import INSTALLER
 
-_MAX_ENTRIES = 20_000  # then it is plainly too much, and looking further only takes time
 _MAX_WARNINGS = 10
 _NEVER_SENT = (
     ".git .hg .svn .drawbar __pycache__ *.pyc .ipynb_checkpoints .mypy_cache .pytest_cache "
@@ -37,6 +38,8 @@ _SECRET_TEXT = re.compile(
     rb"|^kind: *Secret\s*$|\bclient-key-data: *\S{20}",
     re.MULTILINE,
 )
+# One of these is in each match of the pattern, and they are far quicker to look for.
+_SECRET_WORDS = b"PRIVATE hf_ ghp_ gho_ ghu_ ghs_ ghr_ AKIA Secret client-key-data".split()
 _REMEDY = (
     "List what the job does not need in .dockerignore or .gitignore, give --code a smaller "
     "folder, or put data on a --volume"
@@ -55,11 +58,14 @@ class Packed:
     unsupported: list[str] = field(default_factory=list)  # left out, each with its reason
     ignored: list[str] = field(default_factory=list)  # left out by ignore files
     warnings: list[str] = field(default_factory=list)
+    unused_requirements: str = ""  # such a file, if it is sent and nothing installs it
 
 
-def pack_script(script: Path, command: str) -> Packed:
-    packed = _read(script.parent, {script.name: script.stat().st_size}, script.name, Packed())
-    if siblings := _imported_siblings(script, packed.files[0].data):
+def pack_script(script: Path, command: str, requirements: Requirements | None = None) -> Packed:
+    packed = _read(script.parent, {}, {script.name: script, **_to_install(requirements)}, Packed())
+    _check_requirements(packed, requirements)
+    source = next(file.data for file in packed.files if file.path == script.name)
+    if siblings := _imported_siblings(script, source):
         packed.warnings.append(
             f"{script.name} imports {listed(siblings)} from its folder, and only the script "
             "is sent; send the folder with --code DIR"
@@ -71,12 +77,23 @@ def pack_script(script: Path, command: str) -> Packed:
     return packed
 
 
-def pack_folder(folder: Path, script: str | None, command: str) -> Packed:
+def pack_requirements(requirements: Requirements) -> Packed:
+    """For a job whose code is in its image."""
+    packed = _read(requirements.folder, {}, _to_install(requirements), Packed())
+    _check_requirements(packed, requirements)
+    return packed
+
+
+def pack_folder(
+    folder: Path, script: str | None, command: str, requirements: Requirements | None = None
+) -> Packed:
     """Pack a folder. The script, given by its path in it, is sent even if it is ignored."""
     packed = Packed()
-    sizes = {script: (folder / script).stat().st_size} if script else {}
-    sizes.update(_Walk(folder, packed, script).files())
-    _read(folder, sizes, script, packed)
+    named = ({script: folder / script} if script else {}) | _to_install(requirements)
+    _read(folder, dict(_Walk(folder, packed, named).files()), named, packed)
+    _check_requirements(packed, requirements)
+    if not requirements:
+        packed.unused_requirements = _unused_requirements(packed.files, command)
     if not packed.files:
         raise CannotPack(
             f"--code: {folder} has no file that can be sent; check it and its ignore files"
@@ -87,6 +104,47 @@ def pack_folder(folder: Path, script: str | None, command: str) -> Packed:
     if rest := sorted({path for _, paths in missing[_MAX_WARNINGS:] for path in paths}):
         packed.warnings.append(_not_sent("other code", rest, remedy))
     return packed
+
+
+def _to_install(requirements: Requirements | None) -> dict[str, Path]:
+    """The files that an install needs, by their paths in the job. They go even if ignored."""
+    if not requirements:
+        return {}
+    folder = requirements.folder
+    inside = (path for path in requirements.packages if path.is_relative_to(folder))
+    packages = (each for p in inside for each in (p.glob("*.whl") if p.is_dir() else [p]))
+    return {
+        INSTALLER: Path(install.__file__),
+        **{requirements.path_in_job(file): file for file in requirements.files},
+        **{each.relative_to(folder).as_posix(): each for each in packages},
+    }
+
+
+def _check_requirements(packed: Packed, requirements: Requirements | None) -> None:
+    if not requirements:
+        return
+    name, folder = requirements.files[0].name, requirements.folder
+    sent = {folder / file.path for file in packed.files}
+    for path in (*requirements.projects, *requirements.packages):
+        # A folder of packages outside the code may well be one on a volume.
+        is_elsewhere = path in requirements.packages and path.is_dir()
+        if not (is_elsewhere or sent & {path, path / "pyproject.toml", path / "setup.py"}):
+            raise CannotPack(
+                f"{name} installs {path}, which will not be sent; give --code a folder that "
+                "holds it, and keep it out of the ignore files"
+            )
+    if requirements.has_password:
+        packed.warnings.append(
+            f"{name} has a password in a URL, which all who can read ConfigMaps there will see; "
+            "write ${NAME} in its place, and pass that with --secret"
+        )
+
+
+def _unused_requirements(files: Sequence[CodeFile], command: str) -> str:
+    name = "requirements.txt"
+    starters = (file.data for file in files if file.path.endswith((".sh", ".bash")))
+    is_used = name in command or any(name.encode() in data for data in starters)
+    return name if any(file.path == name for file in files) and not is_used else ""
 
 
 def _not_sent(user: str, paths: Sequence[str], remedy: str) -> str:
@@ -100,24 +158,27 @@ def format_size(size: int) -> str:
     return f"{size} B"
 
 
-def _read(folder: Path, sizes: dict[str, int], script: str | None, packed: Packed) -> Packed:
+def _read(folder: Path, sizes: dict[str, int], named: dict[str, Path], packed: Packed) -> Packed:
+    """Read the files that were found, and those that the user has named, which always go."""
+    sizes = sizes | {path: file.stat().st_size for path, file in named.items() if file.is_file()}
     if (total := sum(sizes.values())) > MAX_BYTES:
         largest = [f"{path} ({format_size(n)})" for path, n in Counter(sizes).most_common(5)]
         raise CannotPack(
-            f"the code has {format_size(total)}, and at most 1 MiB can be sent with a job. "
-            f"The largest: {', '.join(largest)}. {_REMEDY}"
+            f"the code has {format_size(total)}, and at most {MAX_BYTES >> 20} MiB can be sent "
+            f"with a job. The largest: {', '.join(largest)}. {_REMEDY}"
         )
     if len(sizes) > MAX_FILES:
         _refuse_count(f"{len(sizes)} files", list(sizes))
     for path in sorted(sizes):
+        file = named.get(path, folder / path)
         try:
-            data, mode = (folder / path).read_bytes(), (folder / path).stat().st_mode
+            data, mode = file.read_bytes(), file.stat().st_mode
         except OSError as error:
             raise CannotPack(
-                f"{folder / path} cannot be read: {error.strerror}; fix that, or ignore the file"
+                f"{file} cannot be read: {error.strerror}; fix that, or ignore the file"
             ) from error
-        if _SECRET_TEXT.search(data):
-            if path != script:
+        if _holds_secret(data):
+            if path not in named:
                 packed.secrets.append(path)
                 continue
             packed.warnings.append(
@@ -126,6 +187,10 @@ def _read(folder: Path, sizes: dict[str, int], script: str | None, packed: Packe
             )
         packed.files.append(CodeFile(path, data, bool(mode & stat.S_IXUSR)))
     return packed
+
+
+def _holds_secret(data: bytes) -> bool:
+    return any(word in data for word in _SECRET_WORDS) and bool(_SECRET_TEXT.search(data))
 
 
 def _refuse_count(amount: str, paths: Sequence[str]) -> None:
@@ -183,10 +248,10 @@ def _docker_lines(folder: Path) -> Iterator[str]:
 
 
 class _Walk:
-    def __init__(self, folder: Path, packed: Packed, script: str | None) -> None:
+    def __init__(self, folder: Path, packed: Packed, named: Container[str]) -> None:
         self._folder = folder.resolve()
         self._packed = packed
-        self._script = script
+        self._named = named
         self._found: list[str] = []
         docker = list(_valid_patterns(list(_docker_lines(folder))))
         self._docker = [
@@ -218,7 +283,7 @@ class _Walk:
 
     def _entry(self, path: Path, is_folder: bool, rules: _GitRules) -> Iterator[tuple[str, int]]:
         name = path.relative_to(self._folder).as_posix()
-        if name == self._script or _matches(path.name, _NEVER_SENT):
+        if name in self._named or _matches(path.name, _NEVER_SENT):
             return
         if is_folder and any(os.path.exists(path / mark) for mark in _ENVIRONMENT_MARKS):  # noqa: PTH110
             return
@@ -241,8 +306,8 @@ class _Walk:
             self._packed.unsupported.append(f"{name} (not a file)")
         else:
             self._found.append(name)
-            if len(self._found) > _MAX_ENTRIES:
-                _refuse_count(f"over {_MAX_ENTRIES} files", self._found)
+            if len(self._found) > MAX_FILES:  # looking further only takes time
+                _refuse_count(f"over {MAX_FILES} files", self._found)
             yield name, path.stat().st_size
 
     def _is_ignored_by_docker(self, name: str, is_folder: bool) -> bool:

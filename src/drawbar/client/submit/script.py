@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from drawbar.apis.kubeflow_v1.kinds import PYTORCH_JOB
+from drawbar.client.submit import accelerate
 from drawbar.common.text import literal
 from drawbar.model.kind import Manifest
 
@@ -24,14 +25,16 @@ class Volume(Struct, frozen=True):
 
 
 class Script(Struct, frozen=True, kw_only=True):
-    path: str  # from the working directory
+    path: str  # from the working directory; empty for a module that is installed
     module: str = ""  # the name under which to run it, as `python -m` does
     interpreter: Sequence[str] = ()  # of a script that starts its own processes; else torchrun
+    launches_accelerate: bool = False  # it has the words `accelerate launch`
     arguments: Sequence[str] = ()
     name: str
     image: str
     nodes: int = 1
     processes: int | None = None
+    gpus: int = 0  # among `resources`
     resources: Mapping[str, str] = {}  # of each node
     shared_memory: str | None = None
     volumes: Sequence[Volume] = ()
@@ -49,7 +52,7 @@ def valid_name(text: str, longest: int = _LONGEST_NAME) -> str:
     return (name if name[:1].isalpha() else f"job-{name}")[:longest].rstrip("-")
 
 
-def script_job(script: Script) -> Manifest:
+def script_job(script: Script, finds_gpus: bool | None = None) -> Manifest:
     """Build the manifest. All replicas are Workers, so that `worker-N` is the node of rank N."""
     limit = {"sizeLimit": script.shared_memory} if script.shared_memory else {}
     # A container's own /dev/shm has 64 MiB, too little for data loader workers and for NCCL.
@@ -72,20 +75,25 @@ def script_job(script: Script) -> Manifest:
         container["envFrom"] = [{"secretRef": {"name": name}} for name in script.secrets]
     if script.resources:
         container["resources"] = {"limits": dict(script.resources)}
-    has_gpus = any(name not in ("cpu", "memory") for name in script.resources)
+    has_gpus = bool(script.gpus) if finds_gpus is None else finds_gpus
+    if not has_gpus and script.nodes * (script.processes or 1) > 1:
+        container["env"] = [accelerate.ON_CPUS]
     pod = {"containers": [{**container, "volumeMounts": mounts}], "volumes": volumes}
+    template: Manifest = {"spec": pod}
+    if script.launches_accelerate and (script.nodes > 1 or script.processes):
+        template = accelerate.with_launch_flags(template, script.gpus)
     return {
         "apiVersion": PYTORCH_JOB.api_version,
         "kind": PYTORCH_JOB.name,
         "metadata": {"name": script.name, "annotations": dict(_SETTINGS)},
         "spec": {
-            "nprocPerNode": str(script.processes or ("auto" if has_gpus else 1)),
+            "nprocPerNode": str(script.processes or ("auto" if script.gpus else 1)),
             "runPolicy": {"backoffLimit": script.retries},
             PYTORCH_JOB.replica_field: {
                 "Worker": {
                     "replicas": script.nodes,
                     "restartPolicy": "OnFailure",
-                    "template": {"spec": pod},
+                    "template": template,
                 }
             },
         },

@@ -58,6 +58,7 @@ class PodMaker:
         metadata = child_metadata(snapshot.job, snapshot.names[replica], labels)
         annotations, aliases = self._annotations, {}
         variables = [Variable("DRAWBAR_ATTEMPT", plan.attempt)]
+        variables.append(Variable("DRAWBAR_JOB_NAME", snapshot.job.name))
         if waits and gate.uses_lead_ip(snapshot, plan):
             # It holds the lead's name until the gate opens, in case that never happens.
             annotations = {**annotations, keys.LEAD_ADDRESS: gate.lead_address(snapshot, plan)}

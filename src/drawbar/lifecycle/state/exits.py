@@ -54,7 +54,9 @@ def failure_at(pod: Pod, container: ContainerStatus, ended: Terminated, time: fl
             new_failure(pod, exit_, Reason.NodeLost, time, message), disruption=True
         )
     is_init = container in pod.init_steps
-    reason = exit_reason(ended.reason, ended.exit_code, ended.message, is_init=is_init)
+    reason = exit_reason(
+        ended.reason, ended.exit_code, ended.message, is_init=is_init, container=container.name
+    )
     return with_cause(new_failure(pod, exit_, reason, time))
 
 

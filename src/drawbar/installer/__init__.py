@@ -1,0 +1,1 @@
+"""The program that installs `--requirements`, in pods and for local runs."""
