@@ -105,7 +105,8 @@ def test_jobs_own_one_copy_of_equal_code_and_a_taken_name_gets_a_number(team, dr
 def test_jobs_that_are_submitted_at_once_share_one_archive(team):
     write_files(team.folder, {"src/train.py": "", "src/noise": random.Random(0).randbytes(3 << 19)})
     with contextlib.ExitStack() as stack:
-        started = [stack.enter_context(team.start(*SUBMIT, "--code", "src")) for _ in range(3)]
+        words = ("submit", "src/train.py", *SUBMIT[2:], "--code", "src")
+        started = [stack.enter_context(team.start(*words)) for _ in range(3)]
         assert len({command.finish().stdout for command in started}) == 3
     first, *parts = (each["metadata"] for each in team.config_maps())
     uids = {job["metadata"]["uid"] for job in team.jobs().values()}

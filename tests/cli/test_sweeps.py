@@ -101,6 +101,20 @@ def test_a_rerun_warns_of_the_old_jobs_address(team, drawbar):
     assert "names job-master-0, a pod of the old job" in drawbar("rerun", "job").stderr
 
 
+def test_the_runs_of_a_sweep_are_told_apart_by_their_arguments(team, drawbar):
+    drawbar(*SUBMIT, "--label", "sweep=a", "--", "--lr", "0.1", "a b\x1b[2J")
+    drawbar("rerun", "train", "--replace", "--", "--lr", "0.2")
+    team.apply(mxnet(name="other"))
+    head, *rows = drawbar("list", "-o", "wide", "-l", "sweep").stdout.splitlines()
+    assert [row[head.index("ARGUMENTS") :] for row in rows] == ["--lr 0.1 'a b'", "--lr 0.2"]
+    assert "--lr" not in drawbar("list").stdout
+    assert "Args:    --lr 0.2\n" in drawbar("why", "train-2").stdout
+    report = json.loads(drawbar("why", "train-2", "-o", "json").stdout)
+    assert report["arguments"] == ["--lr", "0.2"]
+    for flags in ([], ["--watch"]):
+        assert "--selector: got" in drawbar("list", "-l", "a b", *flags, status=2).stderr
+
+
 def test_wait_sees_every_job_of_a_sweep_to_its_end(team, drawbar):
     for name in ("good", "bad", "gone"):
         drawbar(*SUBMIT, "--name", name, "--label", "sweep=a")

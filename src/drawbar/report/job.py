@@ -14,6 +14,7 @@ from drawbar.findings import remedies
 from drawbar.findings.catalogue import Reason, blocks
 from drawbar.findings.failures import culprit_of, describe, explaining_cause, reason_of
 from drawbar.findings.remedies import Context
+from drawbar.model.arguments import arguments_of
 from drawbar.model.job import Job
 from drawbar.model.observed import PodEvent
 from drawbar.model.pod import Pod
@@ -35,6 +36,7 @@ class Report(Struct, frozen=True, rename="camel", kw_only=True):
     name: str
     state: str  # the job's latest condition; empty if no operator has seen it
     verdict: str  # one line
+    arguments: tuple[str, ...] = ()  # of the job's program
     cause: str = ""
     remedy: str = ""
     culprit: str = ""  # the pod that the cause names
@@ -107,6 +109,7 @@ def build_report(
         name=job.name,
         state=status.state,
         verdict=f"{job.kind.name} {job.name} {_verdict(job, findings, now)}",
+        arguments=tuple(arguments_of(job)),
         cause=cause,
         remedy=remedy,
         culprit=culprit,

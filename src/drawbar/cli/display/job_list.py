@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import shlex
 import sys
 import time
 from collections.abc import Sequence
 
+from drawbar.cli.choose_jobs import reading_selector
 from drawbar.cli.cluster import while_output_is_open
 from drawbar.cli.errors import warn
 from drawbar.client.connection import Connection
@@ -13,6 +15,7 @@ from drawbar.client.watching import JobList, list_jobs, watch_jobs
 from drawbar.common.durations import format_duration
 from drawbar.common.text import listed, printable
 from drawbar.manifests.printing import print_objects
+from drawbar.model.arguments import arguments_of
 from drawbar.model.job import Job
 from drawbar.model.progress import done_text, left_text, loss_of
 from drawbar.model.resources import gpu_count, pod_amounts
@@ -29,6 +32,7 @@ _HEAD = (
     "AGE",
     *_PROGRESS,
     "REASON",
+    "ARGUMENTS",
 )
 # A watch leaves room for the rows to come.
 _WATCH_WIDTHS = (
@@ -44,16 +48,23 @@ _WATCH_WIDTHS = (
     len("23h59m"),
     len("0.001234"),
     0,
+    0,
 )
 
 
 async def show_jobs(
-    connection: Connection, output: str, *, all_namespaces: bool, is_watch: bool
+    connection: Connection,
+    output: str,
+    selector: str | None,
+    *,
+    all_namespaces: bool,
+    is_watch: bool,
 ) -> None:
-    table = _Table(all_namespaces, is_watch=is_watch)
+    table = _Table(all_namespaces, is_watch=is_watch, is_wide=output == "wide")
+    is_table = output in ("text", "wide")
 
     def show(listing: JobList) -> None:
-        if output == "text":
+        if is_table:
             table.print(listing)
         else:
             _print_objects(listing, output, is_watch=is_watch)
@@ -64,13 +75,13 @@ async def show_jobs(
             await connection.require_namespace()
         if listing.hidden:
             warn(f"you may not list {listed([kind.plural for kind in listing.hidden], 8)}")
-        if output == "text" and not listing.jobs:
+        if is_table and not listing.jobs:
             where = "any namespace" if all_namespaces else f"namespace {connection.namespace}"
-            print(f"No jobs in {where}.", file=sys.stderr)
+            print(f"No jobs in {where}{f' match {selector}' if selector else ''}.", file=sys.stderr)
         show(listing)
 
     async def watch() -> None:
-        listings = watch_jobs(connection, all_namespaces=all_namespaces)
+        listings = watch_jobs(connection, all_namespaces=all_namespaces, selector=selector)
         async with contextlib.aclosing(listings):
             await show_first(await anext(listings))
             was_stale = False
@@ -80,10 +91,12 @@ async def show_jobs(
                 was_stale = bool(listing.stale)
                 show(listing)
 
-    if is_watch:
-        await while_output_is_open(watch())
-    else:
-        await show_first(await list_jobs(connection, all_namespaces=all_namespaces))
+    with reading_selector(selector):
+        if is_watch:
+            await while_output_is_open(watch())
+        else:
+            listing = await list_jobs(connection, all_namespaces=all_namespaces, selector=selector)
+            await show_first(listing)
 
 
 def _print_objects(listing: JobList, output: str, *, is_watch: bool) -> None:
@@ -108,8 +121,10 @@ def _print_objects(listing: JobList, output: str, *, is_watch: bool) -> None:
 class _Table:
     """Prints a job's row again only when more than its age has changed."""
 
-    def __init__(self, has_namespaces: bool, *, is_watch: bool) -> None:
+    def __init__(self, has_namespaces: bool, *, is_watch: bool, is_wide: bool) -> None:
         self._hidden = {*_PROGRESS, *(() if has_namespaces else ["NAMESPACE"])}
+        self._hidden |= set() if is_wide else {"ARGUMENTS"}
+        self._settled = len(_HEAD) - (1 if is_wide else 2)  # the columns before the last shown
         self._widths = list(_WATCH_WIDTHS) if is_watch else [0] * len(_HEAD)
         self._shown: dict[str, Sequence[str]] = {}
         self._has_head = False
@@ -129,7 +144,7 @@ class _Table:
             return
         columns = zip(self._widths, _HEAD, *rows, strict=True)
         widths = [max(width, *map(len, cells)) for width, *cells in columns]
-        if widths[:-1] != self._widths[:-1] or not self._has_head:
+        if widths[: self._settled] != self._widths[: self._settled] or not self._has_head:
             rows.insert(0, _HEAD)
         self._widths, self._has_head = widths, True
         for row in rows:
@@ -161,5 +176,6 @@ def _row(job: Job, now: float, *, is_gone: bool = False) -> Sequence[str]:
         format_duration(max(0, int(now - job.created))),
         *(cell or "-" for cell in _progress_cells(job)),
         "" if is_gone else status.reason,
+        shlex.join(arguments_of(job)),
     )
     return tuple(" ".join(printable(cell).split()) for cell in cells)

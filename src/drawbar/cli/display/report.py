@@ -1,5 +1,6 @@
 """A `Report` as text for a terminal. It does without Rich, which is slow to import."""
 
+import shlex
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -38,7 +39,8 @@ class ReportText:
         told = [self.verdict(), self.progress(), self.cause(), self.last_lines(), self.findings()]
         unread = "".join(self.paragraph("Note", gap) for gap in self._report.unread)
         tables = [self.replicas(), self.failures(), self.kept_logs()]
-        return "\n".join(filter(None, [*told, *tables, self.goodput(), unread]))
+        arguments = self.paragraph("Args", shlex.join(self._report.arguments))
+        return "\n".join(filter(None, [*told, *tables, arguments + self.goodput(), unread]))
 
     def progress(self) -> str:
         progress = self._report.progress
