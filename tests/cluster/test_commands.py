@@ -62,7 +62,9 @@ def claim_for(cluster, namespace, name, folder):
     shared = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
     claim = {"namespace": namespace, "name": name}
     volume = {**shared, "hostPath": {"path": str(folder)}, "capacity": size, "claimRef": claim}
-    cluster.create("/api/v1/persistentvolumes", {"metadata": {"name": namespace}, "spec": volume})
+    cluster.create(
+        "/api/v1/persistentvolumes", {"metadata": {"name": f"{namespace}-{name}"}, "spec": volume}
+    )
     body = {"metadata": claim, "spec": {**shared, "resources": {"requests": size}}}
     cluster.create(f"/api/v1/namespaces/{namespace}/persistentvolumeclaims", body)
 
