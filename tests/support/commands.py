@@ -1,7 +1,9 @@
 """The `drawbar` command: in this process where that will do, and else as a process of its own."""
 
+import contextlib
 import os
 import subprocess
+import termios
 from pathlib import Path
 
 import pytest
@@ -76,3 +78,51 @@ class Started:
         assert self.process.returncode == status, f"{self.stdout}\n{self.stderr}"
         assert "Traceback" not in self.stderr
         return self
+
+
+class AtTerminal:
+    """A command in the foreground of a terminal, at which the test types. Use it with `with`."""
+
+    def __init__(self, *args):
+        self.descriptor, self._theirs = os.openpty()
+        self._shown = b""
+        os.set_blocking(self.descriptor, False)
+        self.resize(24, 120)
+        self.process = subprocess.Popen(
+            [*DRAWBAR, *map(str, args)],
+            env={**os.environ, "TERM": "xterm", "NO_COLOR": "1"},
+            preexec_fn=lambda: os.login_tty(self._theirs),
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.descriptor)
+        os.close(self._theirs)
+
+    @property
+    def shown(self):
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                self._shown += os.read(self.descriptor, 65536)
+        return self._shown.decode(errors="replace")
+
+    def resize(self, lines, columns):
+        termios.tcsetwinsize(self.descriptor, (lines, columns))
+
+    def type(self, keys):
+        os.write(self.descriptor, keys.encode())
+
+    def wait_for(self, text):
+        def is_shown():
+            assert text in self.shown, self.shown
+            return True
+
+        eventually(is_shown, 120)
+
+    def finish(self, status=0):
+        eventually(lambda: self.shown is not None and self.process.poll() is not None, 240)
+        assert self.process.returncode == status, self.shown

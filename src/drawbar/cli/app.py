@@ -14,14 +14,18 @@ from typer.core import TyperCommand, TyperGroup
 from drawbar import __version__
 from drawbar.cli.errors import checked_output
 from drawbar.cli.kubeflow_flags import KubeflowFlags
-from drawbar.cli.options import WithArguments
+from drawbar.cli.options import WithArguments, WithCommand
 
 # In the order of the help. Each is the function `main` of `commands/NAME.py`.
 COMMANDS = (
-    "run submit rerun list logs why stacks dashboard wait suspend resume delete check render "
-    "convert manifests doctor operator"
+    "run submit rerun list logs why stacks exec forward cp dashboard wait suspend resume delete "
+    "check render convert manifests doctor operator"
 )
-_PARSERS = {**dict.fromkeys(("run", "submit", "rerun"), WithArguments), "operator": KubeflowFlags}
+_PARSERS = {
+    **dict.fromkeys(("run", "submit", "rerun"), WithArguments),
+    "exec": WithCommand,
+    "operator": KubeflowFlags,
+}
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 # What the commands of kubectl, Slurm and Docker are called here.
 _SUGGESTIONS = {
@@ -31,6 +35,8 @@ _SUGGESTIONS = {
     ("resubmit", "retry", "restart", "clone"): "'rerun'",
     ("cancel", "stop", "kill", "rm"): "'delete' or 'suspend'",
     ("validate", "lint"): "'check'",
+    ("ssh", "shell", "attach"): "'exec'",
+    ("port-forward", "tensorboard"): "'forward'",
     ("install",): "'manifests'",
 }
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -40,3 +41,22 @@ async def while_output_is_open(work: Awaitable[T]) -> T:
             STDOUT.notice_closed_pipe()
             STDOUT.require_open()
         return task.result()
+
+
+async def until_signalled(work: Awaitable[T]) -> T:
+    """Await `work`. SIGTERM and SIGHUP let it clean up, as Ctrl-C does, and end the command."""
+    task, received = asyncio.ensure_future(work), []
+
+    def cancel(number: int) -> None:
+        received.append(number)
+        task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            asyncio.get_running_loop().add_signal_handler(number, cancel, number)
+    try:
+        return await task
+    except asyncio.CancelledError:
+        if received:
+            raise SystemExit(128 + received[0]) from None
+        raise

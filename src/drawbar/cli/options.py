@@ -34,6 +34,12 @@ Selector = Annotated[
 ]
 Namespace = Annotated[str | None, flag("NAME", "Default: the context's.", "--namespace", "-n")]
 Context = Annotated[str | None, flag("NAME", "The kubeconfig context to use.")]
+OneReplica = Annotated[
+    str | None, flag("NAME", "worker-1, or a rank. Default: the first.", "--replica", "-r")
+]
+Container = Annotated[
+    str | None, flag("NAME", "Default: the training container.", "--container", "-c")
+]
 Kubeconfig = Annotated[str | None, flag("FILE", "Default: $KUBECONFIG, or ~/.kube/config.")]
 
 # Reading files and printing.
@@ -187,3 +193,14 @@ class WithArguments(TyperCommand):
                 vars(error)["message"] += f".{guess} {hint}"
                 vars(error)["possibilities"] = None  # Click's guesses are far-fetched
             raise
+
+
+class WithCommand(TyperCommand):
+    """Requires `--` before a command, or the `-c` of `sh -c` would be taken for Drawbar's own."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        after = args[args.index("--") + 1 :] if "--" in args else []
+        rest = super().parse_args(ctx, args)
+        if len(ctx.params.get("command") or ()) > len(after) and not ctx.resilient_parsing:
+            ctx.fail("Put -- before the command, as in: NAME -- nvidia-smi -L")
+        return rest

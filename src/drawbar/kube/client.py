@@ -1,6 +1,7 @@
 """The Kubernetes API's verbs. Dicts go in and bytes come out, so callers decode what they need."""
 
 import contextlib
+import os
 import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
@@ -13,6 +14,7 @@ import msgspec
 from drawbar.kube import wire
 from drawbar.kube.config import Cluster
 from drawbar.kube.errors import Gone, NotKubernetes, api_error
+from drawbar.kube.process import PROTOCOL, Process
 from drawbar.kube.resources import PODS, Resource
 from drawbar.kube.retries import Retrier
 from drawbar.kube.transport import JSON, Receive, Request, Transport
@@ -201,6 +203,24 @@ class Client(Transport):
                 return message[1:] if message[:1] in (b"\x01", b"\x02") else b""
 
             yield output
+
+    @contextlib.asynccontextmanager
+    async def execute(
+        self,
+        namespace: str,
+        pod: str,
+        container: str,
+        command: Sequence[str],
+        *,
+        stdin: bool = False,
+        tty: bool = False,
+    ) -> AsyncIterator[Process]:
+        """Start a command in a running container. A terminal has one output, STDOUT."""
+        streams = {"stdin": stdin, "stdout": True, "stderr": not tty, "tty": tty}
+        query = {"container": container, "command": list(map(os.fsencode, command)), **streams}
+        request = Request("get", "pods/exec", "GET", PODS.path(namespace, pod, "exec"), query)
+        async with self.websocket(request, PROTOCOL) as link:
+            yield Process(link)
 
     @contextlib.asynccontextmanager
     async def port_forward(self, namespace: str, pod: str, port: int) -> AsyncIterator[Tunnel]:

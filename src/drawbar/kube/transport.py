@@ -221,7 +221,7 @@ class Transport:
         cluster, headers = self.cluster, [*self.cluster.headers]
         if login.credential.authorization:
             headers.append(("Authorization", login.credential.authorization))
-        query = urlencode({k: v for k, v in request.query.items() if v is not None})
+        query = urlencode({k: v for k, v in request.query.items() if v is not None}, doseq=True)
         url = URL(f"{cluster.server}{request.path}{'?' if query else ''}{query}", encoded=True)
         return {
             "url": url,

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Annotated
 
 from drawbar.cli.errors import stop
-from drawbar.cli.options import Context, JobName, Kubeconfig, Namespace, flag, switch
+from drawbar.cli.options import Container, Context, JobName, Kubeconfig, Namespace, flag, switch
 
 
 def main(
@@ -16,9 +16,7 @@ def main(
     replicas: Annotated[
         list[str] | None, flag("NAME", "worker-0, worker or a rank. Repeatable.", "--replica", "-r")
     ] = None,
-    container: Annotated[
-        str | None, flag("NAME", "Default: the training container.", "--container", "-c")
-    ] = None,
+    container: Container = None,
     previous: Annotated[
         bool, switch("--previous", "What is kept from before the last restart or suspension.", "-p")
     ] = False,
