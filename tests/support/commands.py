@@ -83,13 +83,15 @@ class Started:
 class AtTerminal:
     """A command in the foreground of a terminal, at which the test types. Use it with `with`."""
 
-    def __init__(self, *args):
+    def __init__(self, *args, under_shell=False):
+        """Ctrl-Z stops a command only under a shell, which then waits for a line of input."""
+        shell = ["sh", "-mc", '"$@"; read line', "sh"] if under_shell else []
         self.descriptor, self._theirs = os.openpty()
         self._shown = b""
         os.set_blocking(self.descriptor, False)
         self.resize(24, 120)
         self.process = subprocess.Popen(
-            [*DRAWBAR, *map(str, args)],
+            [*shell, *DRAWBAR, *map(str, args)],
             env={**os.environ, "TERM": "xterm", "NO_COLOR": "1"},
             preexec_fn=lambda: os.login_tty(self._theirs),
         )

@@ -7,6 +7,7 @@ from msgspec import structs
 from drawbar.apis.names import SUBDOMAIN
 from drawbar.apis.registry import api_of, framework_of, lint_job, read_job
 from drawbar.common.diagnostics import Diagnostic
+from drawbar.lifecycle.objects.log_dir import log_dir_faults
 from drawbar.manifests.contents import Contents, FoundRuntime
 from drawbar.manifests.pod_lint import pod_errors, pod_warnings, without_mistyped_fields
 from drawbar.manifests.pod_rules import MissingVolume
@@ -44,11 +45,13 @@ def all_messages(files: Mapping[str, Contents]) -> dict[str, list[Diagnostic]]:
 
 
 def _check_job(job: Job) -> Iterator[Diagnostic]:
-    yield from read_settings(job.annotations, Settings())[1]
+    settings, bad_settings = read_settings(job.annotations, Settings())
+    yield from bad_settings
     yield from _refusals(job)
     if not job.problems:
         job = without_mistyped_fields(job)
         yield from (each.as_warning() for each in (*pod_warnings(job), *lint_job(job)))
+        yield from log_dir_faults(job, framework_of(job), settings)
 
 
 def _check_runtime(runtime: FoundRuntime) -> list[Diagnostic]:

@@ -14,10 +14,10 @@ import msgspec
 from drawbar.kube import wire
 from drawbar.kube.config import Cluster
 from drawbar.kube.errors import Gone, NotKubernetes, api_error
-from drawbar.kube.process import PROTOCOL, Process
+from drawbar.kube.process import PROTOCOL, Attachment, Process
 from drawbar.kube.resources import PODS, Resource
 from drawbar.kube.retries import Retrier
-from drawbar.kube.transport import JSON, Receive, Request, Transport
+from drawbar.kube.transport import JSON, Request, Transport
 from drawbar.kube.tunnel import Tunnel
 
 T = TypeVar("T")
@@ -192,17 +192,12 @@ class Client(Transport):
                 yield line
 
     @contextlib.asynccontextmanager
-    async def attach(self, namespace: str, pod: str, container: str) -> AsyncIterator[Receive]:
+    async def attach(self, namespace: str, pod: str, container: str) -> AsyncIterator[Attachment]:
         """What a container prints from now on, unfinished lines included. It gets no input."""
         query = {"container": container, "stdout": "true", "stderr": "true"}
         request = Request("get", "pods/attach", "GET", PODS.path(namespace, pod, "attach"), query)
         async with self.websocket(request, _CHANNELS) as link:
-
-            async def output(seconds: float) -> bytes:
-                message = await link.receive(seconds)  # its first byte is a file descriptor
-                return message[1:] if message[:1] in (b"\x01", b"\x02") else b""
-
-            yield output
+            yield Attachment(link)
 
     @contextlib.asynccontextmanager
     async def execute(

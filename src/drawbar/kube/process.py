@@ -1,4 +1,4 @@
-"""A command that runs in a pod's container, through the API server's `exec`.
+"""A command that runs in a pod's container, through the API server's `exec` and `attach`.
 
 The first byte of each WebSocket message is its channel. The last message holds a Status with the
 exit code. Version 5 of the protocol, in Kubernetes from 1.30, can also close standard input.
@@ -37,6 +37,22 @@ class _Status(msgspec.Struct):
     status: str = ""
     message: str = ""
     details: _Details = msgspec.field(default_factory=_Details)
+
+
+class Attachment:
+    """The output of a container's own command. Its end raises Unreachable."""
+
+    def __init__(self, link: WebSocket) -> None:
+        self._link = link
+        self.drop = link.drop
+
+    async def read(self, seconds: float) -> tuple[bytes, bytes]:
+        """STDOUT or STDERR and its next bytes, which are none if so many seconds pass first."""
+        message = await self._link.receive(seconds)
+        return message[:1], message[1:] if message[:1] in (STDOUT, STDERR) else b""
+
+    async def receive(self, seconds: float) -> bytes:
+        return (await self.read(seconds))[1]
 
 
 class Process:

@@ -49,10 +49,11 @@ class Request:
 
 
 class WebSocket(NamedTuple):
-    """Binary messages. Once the other end has closed, both functions raise Unreachable."""
+    """Binary messages. Once the other end has closed, the first two raise Unreachable."""
 
     receive: Receive
     send: Callable[[bytes], Awaitable[None]]
+    drop: Callable[[], None]  # ends the connection at once, from any thread
 
 
 class Transport:
@@ -159,8 +160,13 @@ class Transport:
             except _NETWORK_ERRORS as error:
                 raise self._unreachable(error) from error
 
+        def drop() -> None:
+            with contextlib.suppress(OSError):
+                if connected := link.get_extra_info("socket"):
+                    connected.shutdown(socket.SHUT_RDWR)
+
         try:
-            yield WebSocket(receive, send)
+            yield WebSocket(receive, send, drop)
         finally:
             await link.close()
 

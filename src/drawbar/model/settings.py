@@ -15,6 +15,7 @@ PREFIX = "drawbar/"
 
 Restart = Literal["group", "replica", "in-place"]
 TTL = f"{PREFIX}ttl"
+LOG_DIR = f"{PREFIX}log-dir"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -29,6 +30,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     finish_grace: float = 60.0
     stop_at_end: bool = False
     keep_logs: bool = True
+    log_dir: str = ""
     ttl: float | None = None
     lost_node_timeout: float | None = None
     mesh: Literal["auto", "bypass", "keep", "untouched"] = "auto"
@@ -51,6 +53,12 @@ def _ports(text: str) -> tuple[int, ...]:
     return tuple(sorted({int(word) for word in words}))
 
 
+def _folder(text: str) -> str:
+    if text != "none" and not (text.startswith("/") and text.isprintable() and len(text) < 1024):
+        raise ValueError("write a whole path in the container, such as /out/logs")
+    return "" if text == "none" else text
+
+
 def _choice(**values: object) -> Callable[[str], object]:
     def read(text: str) -> object:
         if text not in values:
@@ -70,6 +78,7 @@ _READERS: Mapping[str, Callable[[str], Any]] = {
     "finish-grace": parse_duration,
     "stop-at-end": _choice(true=True, false=False),
     "keep-logs": _choice(true=True, false=False),
+    "log-dir": _folder,
     "ttl": _ttl,
     "lost-node-timeout": _timeout,
     "mesh": _choice(auto="auto", bypass="bypass", keep="keep", untouched="untouched"),
@@ -86,7 +95,8 @@ def with_setting(settings: Settings, name: str, text: str) -> Settings:
         hint = f"did you mean {PREFIX}{close[0]}?" if close else f"use {', '.join(SETTING_NAMES)}"
         raise ValueError(f"not a setting; {hint}")
     try:
-        value = _READERS[name](text.strip().lower())
+        read = _READERS[name]
+        value = read(text.strip() if read is _folder else text.strip().lower())
     except ValueError as error:
         raise ValueError(f"got {text[:60]!r}; {error}") from None
     return structs.replace(settings, **{name.replace("-", "_"): value})

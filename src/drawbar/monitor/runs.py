@@ -18,6 +18,7 @@ import time
 
 from . import termination
 from .loop import attempt
+from .output import COPIER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -161,7 +162,8 @@ class Run:
         """Signal each child of the supervisor as it becomes one, until none is left."""
         if self.state not in (EXITED, STOPPING):
             return
-        left = _children(self._supervisor) - {os.getpid()}
+        others = _children(self._supervisor) - {os.getpid()}
+        left = {pid for pid in others if _read(f"/proc/{pid}/comm").strip() != COPIER}
         if time.monotonic() >= self._kill_time:
             for pid in left:
                 _signal(pid, signal.SIGKILL)

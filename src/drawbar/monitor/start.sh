@@ -90,4 +90,8 @@ if { drawbar_read_signals && drawbar_find_python "${1:-}"; } 2> /dev/null; then
         export PYTHONPATH="$DRAWBAR_MONITOR_FOLDER/monitor.zip/hook${PYTHONPATH:+:}${PYTHONPATH:-/}"
     fi
 fi
+if [ -n "${DRAWBAR_MONITOR_LOG_DIR:-}" ]; then
+    echo "drawbar: the output is not copied to $DRAWBAR_MONITOR_LOG_DIR: that needs Python 3.8" \
+        "or later, and a command that need not be the container's first process" >&2
+fi
 [ $# = 0 ] || drawbar_run_plain "$@"

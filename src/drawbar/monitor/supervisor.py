@@ -20,6 +20,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .output import Output
     from .reruns import Reruns
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
@@ -87,6 +88,15 @@ def _reruns() -> Reruns | None:
     except Exception:
         del os.environ["DRAWBAR_MONITOR_HOLD_SECONDS"]  # so that the agent holds no exit
     return None
+
+
+def _output() -> Output | None:
+    """What copies the command's output to a volume, in a pod that has a folder for that."""
+    if "DRAWBAR_MONITOR_LOG_DIR" not in os.environ:
+        return None
+    sys.path.insert(0, f"{FOLDER}/monitor.zip")
+    made: Output = __import__("drawbar_monitor.output").output.Output()
+    return made
 
 
 def _rename() -> None:
@@ -205,6 +215,7 @@ class _Supervisor:
         self._terminated = 0  # the process, or the group if negative, that was sent SIGTERM
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         self._terminal, self._leads = _give_up_terminal(), os.getsid(0) == os.getpid()
+        self._output = _output()
         self._start_command()
 
     def wait(self) -> int:
@@ -215,14 +226,20 @@ class _Supervisor:
             except (OSError, MemoryError):
                 return _START_ERROR << 8
             self._tell(b"started %d" % self._pid)
+        if self._output:
+            self._output.finish()
         return self._reruns.last_status(status) if self._reruns else status
 
     def _start_command(self) -> None:
+        if self._output:
+            self._output.start()
         self._pid, self._status = os.fork(), None
         if not self._pid:
             try:
                 if self._reruns:
                     self._reruns.prepare(self._command.argv, self._command.variables)
+                if self._output:
+                    self._output.redirect()
                 _lead_session(self._terminal, self._leads)
             finally:
                 self._command.execute()
@@ -274,6 +291,8 @@ class _Supervisor:
                     self._status = ended[1]
                 elif ended[0] == self._agent:
                     self._agent = 0
+                elif self._output:
+                    self._output.replace(ended[0])
         except ChildProcessError:
             pass
 

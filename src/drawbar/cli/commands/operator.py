@@ -80,6 +80,7 @@ def main(
     finish_grace: Annotated[str | None, _default("finish-grace", "DURATION")] = None,
     stop_at_end: Annotated[str | None, _default("stop-at-end", "true|false")] = None,
     keep_logs: Annotated[str | None, _default("keep-logs", "true|false")] = None,
+    log_dir: Annotated[str | None, _default("log-dir", "PATH")] = None,
     ttl: Annotated[str | None, _default("ttl", "DURATION")] = None,
     lost_node_timeout: Annotated[str | None, _default("lost-node-timeout", "DURATION")] = None,
     mesh: Annotated[str | None, _default("mesh", "auto|bypass|keep|untouched")] = None,

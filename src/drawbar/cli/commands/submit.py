@@ -26,6 +26,9 @@ def main(
     time_limit: flags.TimeLimit = None,
     hang_timeout: flags.HangTimeout = None,
     restart: flags.Restart = None,
+    log_dir: Annotated[
+        str | None, flags.flag("PATH", "Keep every attempt's whole output here, on a volume.")
+    ] = None,
     processes: flags.Processes = None,
     cpus: flags.Cpus = None,
     memory: flags.Memory = None,
@@ -52,6 +55,7 @@ def main(
     """
     from drawbar.cli.cluster import on_cluster
     from drawbar.cli.job_from_args import build, read_variables, split_words
+    from drawbar.cli.log_dir import with_log_dir
     from drawbar.cli.pack_code import pack_code
     from drawbar.cli.send_job import Submission
 
@@ -60,7 +64,7 @@ def main(
     if dry_run and follow:
         stop("--dry-run starts nothing to --follow; leave one of them out")
     variables = read_variables(env)
-    built = build(files, words, job_flags, variables)
+    built = with_log_dir(build(files, words, job_flags, variables), log_dir)
     if built.script and not image:
         stop("--image is missing; name an image that has PyTorch and your other packages")
     bundle = pack_code(built, has_folder=code is not None)

@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
 from msgspec import structs
 
@@ -17,6 +17,7 @@ from drawbar.cli.display.report import for_terminal
 from drawbar.cli.errors import CLOSED_PIPE, FAILED
 from drawbar.client.connection import Connection, NotAllowed
 from drawbar.client.inspection import inspect_job
+from drawbar.client.logs.bars import BarFollower
 from drawbar.client.logs.merging import Output, Selection, follow_logs, selected_replicas
 from drawbar.client.tasks import cancelling
 from drawbar.client.watching import JobView, watch_job
@@ -32,6 +33,7 @@ from drawbar.terminal.output import Terminal
 from drawbar.terminal.streams import STDERR, STDOUT, OutputLost
 
 _ERASE_LINE = "\r\x1b[K"
+_UNWRAPPED = "\x1b[?7l{}\x1b[?7h"  # wide characters may make a line longer than it seems
 _PLAIN_PROGRESS_SECONDS = 5  # between lines, where one cannot be drawn over
 _CANNOT_WRITE = re.compile("Read-only file system|Permission denied")
 _ELSEWHERE = re.compile(rf"(?<![\w.])(?!{code.FOLDER}\b)/\w")  # an absolute path outside the code
@@ -42,33 +44,55 @@ class Screen:
 
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
-        self._can_redraw = os.isatty(STDERR.descriptor) and os.environ.get("TERM") != "dumb"
-        self._is_drawn = False
+        self.can_redraw = os.isatty(STDERR.descriptor) and os.environ.get("TERM") != "dumb"
+        self._drawn = ""
         self._began = time.monotonic()
         self._last_text, self._last_time = "", self._began
+        self._progress = self._bar = ""
 
     def progress(self, text: str) -> None:
         now = time.monotonic()
         if not text:
             self._began = now
-            self.erase()
-        elif self._can_redraw:
-            line = f"drawbar: {printable(text)} ({format_duration(int(now - self._began))})"
-            width = os.get_terminal_size(STDERR.descriptor).columns or 80
-            self._terminal.write(_ERASE_LINE + line[: width - 1], STDERR)
-            self._is_drawn = True
-        elif text != self._last_text and now - self._last_time >= _PLAIN_PROGRESS_SECONDS:
-            self._last_text, self._last_time = text, now
+        elif self._is_due(text):
             self._terminal.note(f"{text}.")
+        self._progress = text and f"drawbar: {text} ({format_duration(int(now - self._began))})"
+        self._redraw()
+
+    def bar(self, replica: str, text: str) -> None:
+        """Show a replica's progress bar, or with no text remove it. It comes before `progress`."""
+        self._bar = text and f"{replica:<{self._terminal.width}} | {text}"
+        if text and self._is_due(self._bar):
+            self._terminal.write(f"{printable(self._bar)}\n", STDERR)
+        self._redraw()
+
+    def _is_due(self, text: str) -> bool:
+        """Whether to print the text as a line of its own now."""
+        now = time.monotonic()
+        is_recent = now - self._last_time < _PLAIN_PROGRESS_SECONDS
+        if self.can_redraw or is_recent or text == self._last_text:
+            return False
+        self._last_text, self._last_time = text, now
+        return True
+
+    def _redraw(self) -> None:
+        if self.can_redraw:
+            width = os.get_terminal_size(STDERR.descriptor).columns or 80
+            self._draw(printable(self._bar or self._progress).expandtabs()[: width - 1])
+
+    def _draw(self, line: str) -> None:
+        if line != self._drawn:
+            self._drawn = line
+            self._terminal.write(_ERASE_LINE + (line and _UNWRAPPED.format(line)), STDERR)
 
     def erase(self) -> None:
-        if self._is_drawn:
-            self._is_drawn = False
-            self._terminal.write(_ERASE_LINE, STDERR)
+        self._progress = self._bar = ""
+        self._draw("")
 
     def note(self, text: str) -> None:
-        self.erase()
+        self._draw("")
         self._terminal.note(text)
+        self._redraw()
 
     async def show(
         self, job: Job, selection: Selection, outputs: AsyncGenerator[Output, None]
@@ -78,19 +102,25 @@ class Screen:
         terminal.width = max(map(len, selected_replicas(job, selection)), default=0)
         async with contextlib.aclosing(outputs):
             async for output in outputs:
-                self.erase()
+                self._draw("")
                 for replica, lines in itertools.groupby(output.lines, lambda line: line.replica):
                     terminal.width = max(terminal.width, len(replica))
                     terminal.show(terminal.prefix(replica, replica), [line.text for line in lines])
                 count += len(output.lines)
                 for note in output.notes:
                     terminal.note(note)
+                self._redraw()
                 STDOUT.require_open()
         return count
 
 
 async def show_progress(
-    connection: Connection, job: Job, screen: Screen, *, until: str | None = None
+    connection: Connection,
+    job: Job,
+    screen: Screen,
+    *,
+    until: str | None = None,
+    on_view: Callable[[JobView], None] = lambda _: None,
 ) -> JobView:
     """Report on the job until it has ended, is gone, or is in the state `until`."""
     progress = Progress(job, time.time())
@@ -101,6 +131,7 @@ async def show_progress(
                 status = view.job.status
                 if view.is_gone or status.is_finished or (until and status.holds(until)):
                     break
+                on_view(view)
                 for text in progress.news(view, time.time()):
                     screen.note(text)
                 screen.progress(start_up(view, time.time()) if with_pods else "")
@@ -125,7 +156,19 @@ async def show_live(
                 raise
             screen.note(f"Cannot show the output: {error}")
 
-    progress = asyncio.create_task(show_progress(connection, job, screen))
+    async def show_bars() -> None:
+        try:
+            await bars.run()
+        except NotAllowed as error:
+            if screen.can_redraw:
+                screen.note(f"A progress bar will appear only once its line ends: {error}")
+
+    async def show_state() -> JobView:
+        async with cancelling([asyncio.create_task(show_bars())]):
+            return await show_progress(connection, job, screen, on_view=bars.update)
+
+    bars = BarFollower(connection, selection, screen.bar)
+    progress = asyncio.create_task(show_state())
     async with cancelling([progress]):
         await while_output_is_open(show_logs())
         return await while_output_is_open(progress)

@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import shlex
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator
@@ -13,8 +14,10 @@ from drawbar.client.connection import Connection
 from drawbar.client.jobs import find_job
 from drawbar.client.logs.kept import NotKept, kept_output
 from drawbar.client.logs.merging import LogLine, Output, Selection, read_logs
+from drawbar.lifecycle.objects.log_dir import log_folder
 from drawbar.model.job import Job
 from drawbar.model.runs import marked_attempt
+from drawbar.model.settings import Settings, read_settings
 from drawbar.model.status import FAILED, SUSPENDED
 from drawbar.report.job import build_report
 from drawbar.terminal.output import Terminal
@@ -103,7 +106,18 @@ async def _present(
 async def _kept(
     connection: Connection, job: Job, selection: Selection, attempt: int | None
 ) -> AsyncGenerator[Output, None]:
-    yield await kept_output(connection, job, selection, attempt)
+    try:
+        output = await kept_output(connection, job, selection, attempt)
+    except NotKept as error:
+        raise NotKept(". ".join([str(error), *_whole_output(connection, job)])) from None
+    yield Output(output.lines, [*output.notes, *_whole_output(connection, job)])
+
+
+def _whole_output(connection: Connection, job: Job) -> list[str]:
+    settings = read_settings(job.annotations, Settings())[0]
+    folders = filter(None, (log_folder(job, role, settings) for role in job.roles))
+    copies = (connection.suggest(f"cp {shlex.quote(f'{job.name}:{f}')} logs") for f in folders)
+    return [f"For every attempt's whole output, use {copy}." for copy in copies][:1]
 
 
 def replica_words(job: Job, words: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from drawbar.lifecycle.actions import Create
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.objects.children import child_metadata
 from drawbar.lifecycle.objects.gate import may_use_lead_ip
+from drawbar.lifecycle.objects.log_dir import log_folder
 from drawbar.lifecycle.objects.monitor_command import InPlace, Link, volume, wrap
 from drawbar.lifecycle.objects.monitor_ports import control_ports, star_port
 from drawbar.lifecycle.snapshot import Snapshot
@@ -70,6 +71,7 @@ class Delivery:
             control_port=self._ports(replica),
             training_port=peers.port(lead) if snapshot.policy.lead_ignores_strangers else None,
             in_place=self._in_place[replica.role],
+            log_folder=log_folder(job, snapshot.roles[replica.role], snapshot.settings),
         )
 
 

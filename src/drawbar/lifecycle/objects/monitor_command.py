@@ -13,6 +13,7 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
+from drawbar.common.text import literal
 from drawbar.model.kind import Manifest
 from drawbar.model.runs import HOLD_SECONDS
 
@@ -48,6 +49,7 @@ class Link(Struct, frozen=True, kw_only=True):
     control_port: int  # this pod's, on loopback
     training_port: int | None = None  # the lead's, if a stray connection to it does no harm
     in_place: InPlace | None = None
+    log_folder: str = ""  # for a copy of the command's output
 
 
 def can_wrap(container: Manifest) -> bool:
@@ -90,6 +92,8 @@ def wrap(container: Manifest, link: Link) -> Manifest:
             "LEAD_VARIABLES": ",".join(in_place.lead_variables),
             "OWN_MESSAGE": container.get("terminationMessagePath") or _MESSAGE_PATH,
         }
+    if link.log_folder:
+        variables["LOG_DIR"] = literal(link.log_folder)
     ours = [{"name": _PREFIX + name, "value": str(value)} for name, value in variables.items()]
     mount = {"name": VOLUME, "mountPath": FOLDER, "readOnly": True}
     return {

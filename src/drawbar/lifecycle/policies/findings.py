@@ -14,6 +14,7 @@ from drawbar.frameworks.base import Peers
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.objects import gate
 from drawbar.lifecycle.objects.children import lacks_service
+from drawbar.lifecycle.objects.log_dir import log_dir_faults
 from drawbar.lifecycle.objects.pods import overridden
 from drawbar.lifecycle.policies import edits, pod_findings, retry_budget, start_order
 from drawbar.lifecycle.policies.restarts import ROUNDS_APART_SECONDS, recent_rounds
@@ -123,7 +124,7 @@ def waiting_since(snapshot: Snapshot, plan: PlanView) -> float:
 def advise(snapshot: Snapshot, plan: PlanBuilder) -> None:
     """Add the findings that are only warnings."""
     job, framework, site = snapshot.job, snapshot.framework, snapshot.site
-    for problem in snapshot.bad_settings:
+    for problem in (*snapshot.bad_settings, *log_dir_faults(job, framework, snapshot.settings)):
         plan.findings.add(Reason.BadSetting, str(problem))
     for problem in (*framework.ignored_fields(job), *mistaken_fields(job)):
         plan.findings.add(Reason.FieldIgnored, str(problem))

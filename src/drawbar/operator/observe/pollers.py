@@ -78,8 +78,8 @@ class PodReader:
         async with AsyncExitStack() as stack:
             async with self._logs_limit:
                 attaching = self._client.attach(pod.metadata.namespace, pod.name, container)
-                receive = await stack.enter_async_context(attaching)
-            yield receive
+                attached = await stack.enter_async_context(attaching)
+            yield attached.receive
 
     def monotonic(self) -> float:
         return time.monotonic()
