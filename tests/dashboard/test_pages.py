@@ -34,7 +34,7 @@ def test_the_list_follows_a_job_and_the_gpus_that_it_holds(page, dashboard, user
     user.apply(with_gpus(pytorch(), 4))
     user.kubelet.start("job-master-0")
     cells = page.locator("tbody td")
-    expect(cells.nth(5)).to_have_text("4 of 8")
+    expect(cells.nth(6)).to_have_text("4 of 8")
     user.kubelet.start("job-worker-0")
     expect(cells.nth(1)).to_have_text("Running")
     page.keyboard.press("j")
@@ -54,6 +54,13 @@ def test_filters_and_pages_are_kept_in_the_address_and_work_by_keyboard(page, da
     names = page.locator(".row-link")
     page.get_by_role("button", name="Waiting 52").press("Enter")
     page.get_by_role("button", name="Next").press("Enter")
+    expect(names.first).to_be_focused()
+    page.go_back()
+    names.nth(40).click()
+    page.go_back()
+    expect(names.nth(40)).to_be_focused()
+    expect(names.nth(40)).to_be_in_viewport()
+    page.get_by_role("button", name="Next").click()
     expect(page).to_have_url(re.compile("page="))
     page.reload()
     expect(names).to_have_text(["sweep-50", "sweep-51"])
@@ -66,6 +73,9 @@ def test_filters_and_pages_are_kept_in_the_address_and_work_by_keyboard(page, da
     expect(page.locator(".report h2")).to_have_text("PyTorchJob sweep-17 is Suspended")
     page.go_back()
     expect(names).to_have_text(["sweep-17"])
+    page.locator("#q").fill("no such")
+    page.get_by_role("button", name="Clear the filters").press("Enter")
+    expect(page.locator("#q")).to_be_focused()
 
 
 def test_a_job_is_shown_through_a_restart_to_its_deletion(page, dashboard, user):
@@ -121,7 +131,7 @@ def test_a_missing_permission_is_named(page, user, tmp_path):
     with Dashboard(config) as dashboard:
         page.goto(dashboard.address)
         expect(page.locator("#notes")).to_contain_text(re.compile("may not list .*tfjobs.*pods"))
-        expect(page.locator("tbody td").nth(5)).to_have_text("? of 2")
+        expect(page.locator("tbody td").nth(6)).to_have_text("? of 2")
         page.get_by_role("link", name="job", exact=True).click()
         expect(page.locator(".report")).to_contain_text("may not list pods in namespace")
         expect(page.locator("#log-state")).to_contain_text("may not list pods in namespace")

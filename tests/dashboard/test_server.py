@@ -53,3 +53,7 @@ def test_a_port_that_is_taken_gives_one_line(server, dashboard):
 def test_a_user_who_may_list_no_jobs_gets_one_line(server, tmp_path):
     config = server.write_kubeconfig(tmp_path / "c", user={"token": server.token_for("default")})
     assert "may not list jobs in namespace default" in refusal(f"--kubeconfig={config}")
+
+
+def test_a_mistyped_namespace_gives_one_line(server):
+    assert "reserch" in refusal(f"--kubeconfig={server.kubeconfig}", "-n", "reserch")

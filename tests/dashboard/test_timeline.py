@@ -5,6 +5,8 @@ from msgspec import structs
 from drawbar.dashboard.timeline import build_timeline
 from drawbar.report.job import build_report
 from tests.support.jobs import elastic, pytorch
+from tests.support.monitored import SITE, monitored_job
+from tests.support.supervised import Supervised
 from tests.support.world import EPOCH, World
 
 
@@ -83,3 +85,24 @@ def test_attempts_that_are_no_longer_recorded_are_left_blank():
     world.status = structs.replace(world.status, past_attempts=())
     timeline, lanes = timeline_of(world)
     assert (phases(timeline), gone(lanes["worker-0"])) == ([("running", 61, None)], [])
+
+
+def test_runs_whose_times_the_kubelet_has_dropped_are_not_left_blank():
+    world = World(pytorch(1, "OnFailure", settings={"restart": "replica"})).run()
+    for _ in range(3):
+        world.wait(20).exit("worker-0", 1).settle().restart("worker-0").settle()
+    _, lanes = timeline_of(world)
+    assert gone(lanes["worker-0"]) == [(0, 40)]
+
+
+def test_a_restart_in_place_interrupts_the_lanes_of_pods_that_stay():
+    world = Supervised(monitored_job(settings={"restart": "in-place"}), SITE).run().wait(60)
+    world.slow.add("master-0")
+    world.exit("worker-0", 1).settle().wait(5)
+    world.slow.clear()
+    _, lanes = timeline_of(world.wait(10))
+    assert phases(lanes["worker-1"]) == [
+        ("running", 0, 60),
+        ("waiting", 60, 65),
+        ("running", 65, None),
+    ]

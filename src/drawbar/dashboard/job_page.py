@@ -1,4 +1,4 @@
-"""Sends a job's page its report, timeline and logs."""
+"""Sends a job's page its report, its timeline and its stacks."""
 
 import asyncio
 import contextlib
@@ -10,30 +10,36 @@ from msgspec import structs
 
 from drawbar.client.connection import Connection, NotAllowed
 from drawbar.client.inspection import inspect_job
-from drawbar.client.logs.merging import Selection, follow_logs, replica_name, selected_replicas
+from drawbar.client.logs.merging import replica_name
+from drawbar.client.monitor import read_stacks
 from drawbar.client.watching import JobView, watch_job
 from drawbar.common.text import head, printable
-from drawbar.dashboard.board import RETRY_SECONDS, UPDATE_SECONDS, Board, JobKey, tone_of
+from drawbar.dashboard.about import other_containers, progress_of, roles_of
+from drawbar.dashboard.board import RETRY_SECONDS, UPDATE_SECONDS, Board, JobKey
 from drawbar.dashboard.channel import Channel
+from drawbar.dashboard.output_checks import OutputChecks
 from drawbar.dashboard.timeline import build_timeline
 from drawbar.findings.failures import describe
+from drawbar.findings.logs import error_line
 from drawbar.kube.errors import KubeError
 from drawbar.model.job import Job
+from drawbar.model.monitor_link import control_port
+from drawbar.model.status import RUNNING
 from drawbar.report.goodput import goodput_of
 from drawbar.report.job import Report, build_report
+from drawbar.report.monitor import stuck_since
+from drawbar.report.stacks import build_stacks
 
 _REPLICAS_PER_SECOND = 1000  # a job of this size adds a second between updates
 _INSPECT_SECONDS = 15
 _LOG_READS_PER_SECOND = 10  # on average: an inspection reads the log of every replica
-_HISTORY_LINES = 2000  # shared among the replicas
-_LINE_BYTES = 4000
 
 
 async def show_job(board: Board, key: JobKey, channel: Channel) -> None:
     """Send the job's updates. Goes on after its deletion, to show a new job of the same name."""
     gone = None
     while True:
-        job = board.jobs.get(key)
+        job = board.find(*key)
         if job and job.uid != gone:
             await _show_until_gone(board, key, job, channel)
             gone = job.uid
@@ -41,36 +47,21 @@ async def show_job(board: Board, key: JobKey, channel: Channel) -> None:
         await asyncio.sleep(UPDATE_SECONDS)
 
 
-async def show_logs(board: Board, key: JobKey, replica: str, channel: Channel) -> None:
-    """Send the log lines of a replica or a role, or of all if `replica` is empty."""
-    job, chosen = board.jobs.get(key), [replica] if replica else []
-    if job is None:
-        await channel.send("end", error="")
-        return
+async def show_stacks(connection: Connection, job: Job, channel: Channel) -> None:
     try:
-        count = len(selected_replicas(job, Selection(chosen)))
-        tail = max(2, _HISTORY_LINES // max(1, count))
-        connection = board.connection.within(job.namespace)
-        outputs = follow_logs(connection, job, Selection(chosen, tail=tail))
-        async with contextlib.aclosing(outputs):
-            async for output in outputs:
-                lines = [
-                    (line.time, line.replica, printable(head(line.text, _LINE_BYTES)))
-                    for line in output.lines
-                ]
-                await channel.send("lines", lines=lines, notes=_printable_values(output.notes))
-                await asyncio.sleep(UPDATE_SECONDS)  # a page cannot ask its socket to slow down
+        reports, pods = await read_stacks(connection, job)
     except KubeError as error:
         await channel.send("end", error=printable(str(error)))
     else:
-        await channel.send("end", error="")
+        stacks = msgspec.to_builtins(build_stacks(job, pods, reports))
+        await channel.send("stacks", **_printable_values(stacks))
 
 
 async def _show_until_gone(board: Board, key: JobKey, job: Job, channel: Channel) -> None:
     connection = board.connection.within(job.namespace)
-    inspector, pods_error = _Inspector(connection), ""
+    inspector, pods_error = _Inspector(connection, board.checks), ""
     try:
-        while (latest := board.jobs.get(key)) and latest.uid == job.uid:
+        while (latest := board.find(*key)) and latest.uid == job.uid:
             views = watch_job(connection, latest, with_pods=not pods_error)
             try:
                 async with contextlib.aclosing(views):
@@ -104,12 +95,33 @@ def _page(board: Board, view: JobView, inspected: Report | None, pods_error: str
     # As of its last change, so that a job that just runs makes no new message.
     goodput = goodput_of(job, view.pods, job.created)
     brief = structs.replace(report, replicas=(), failures=(), unread=unread, goodput=goodput)
+    brief = structs.replace(brief, progress=None, kept_logs=())
+    if board.is_new(job):
+        verdict = f"{job.kind.name} {job.name} is starting"
+        brief = structs.replace(brief, verdict=verdict, cause="", remedy="")
     failures = [
-        {"attempt": f.attempt, "time": f.time.timestamp(), "text": describe(f), "output": f.output}
+        {
+            "attempt": f.attempt,
+            "time": f.time.timestamp(),
+            "text": describe(f),
+            "output": f.output,
+            "reason": f.reason,
+            "replica": replica_name(job, f.pod),
+            "node": f.node,
+            "rank": f.rank,
+            "said": f.error or error_line(f.output) or f.message,
+        }
         for f in report.failures
     ]
+    progress = job.status.progress
     return {
-        "row": structs.replace(board.row(job), tone=tone_of(report)),
+        "row": board.row(job, report),
+        "about": _printable_values(roles_of(job)),
+        "containers": other_containers(job, view.pods),
+        "progress": _printable_values(progress and progress_of(job, progress)),
+        "attempt": job.status.attempt or 0,
+        "stuckSince": stuck_since(job.status),
+        "hasMonitor": job.status.state == RUNNING and any(map(control_port, view.pods)),
         "report": _printable_values(msgspec.to_builtins(brief)),
         "culprit": replica_name(job, report.culprit),
         "roles": [role.name.lower() for role in job.roles if role.replicas > 1],
@@ -130,11 +142,15 @@ def _printable_values(value: Any) -> Any:
     return printable(value) if isinstance(value, str) else value
 
 
+def _subject_of(job: Job) -> object:
+    return structs.replace(job.status, progress=None), job.deleting
+
+
 class _Inspector:
     """Keeps the report that `drawbar why` would give, which costs a request for each replica."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, checks: OutputChecks) -> None:
+        self._connection, self._checks = connection, checks
         self._task: asyncio.Task[None] | None = None
         self._report: Report | None = None
         self._subject: object = None  # the state of the job that `_report` describes
@@ -142,7 +158,7 @@ class _Inspector:
 
     def report_on(self, job: Job) -> Report | None:
         """Return the report if it matches the job's status, and start an inspection if due."""
-        is_current = self._subject == (job.status, job.deleting)
+        is_current = self._subject == _subject_of(job)
         pause = job.size / _LOG_READS_PER_SECOND
         if is_current:
             pause = max(pause, _INSPECT_SECONDS * (20 if job.status.is_finished else 1))
@@ -161,6 +177,7 @@ class _Inspector:
     async def _inspect(self, job: Job) -> None:
         try:
             self._report = await inspect_job(self._connection, job)
+            self._checks.note(job, self._report)
         except KubeError:  # the watch reports that the cluster is unreachable
             self._report = None
-        self._subject, self._time = (job.status, job.deleting), time.monotonic()
+        self._subject, self._time = _subject_of(job), time.monotonic()

@@ -19,11 +19,13 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from drawbar.client.logs.merging import Selection
 from drawbar.client.tasks import cancelling
 from drawbar.common.text import printable
 from drawbar.dashboard.board import Board
 from drawbar.dashboard.channel import Channel
-from drawbar.dashboard.job_page import show_job, show_logs
+from drawbar.dashboard.job_page import show_job, show_stacks
+from drawbar.dashboard.logs import send_download, show_logs
 
 USUAL_PORT = 8642
 _BAD_TOKEN = 4401
@@ -53,9 +55,11 @@ class _Greeting(msgspec.Struct):
     """The one message that a page sends."""
 
     token: str
-    view: Literal["list", "job", "logs"]
+    view: Literal["list", "job", "logs", "download", "stacks"]
     job: tuple[str, str, str] = ("", "", "")
-    replica: str = ""
+    replica: str = ""  # or a role; empty for all
+    container: str = ""  # empty for the training container
+    attempt: int | None = None
 
 
 @contextlib.asynccontextmanager
@@ -149,10 +153,19 @@ async def _until_closed(socket: web.WebSocketResponse, showing: asyncio.Task[Non
 async def _show(board: Board, greeting: _Greeting, socket: web.WebSocketResponse) -> None:
     channel, origin = Channel(socket), printable(board.connection.client.cluster.origin)
     await channel.send("hello", origin=origin, namespace=board.namespace)
+    job = board.find(*greeting.job)
+    connection = board.connection.within(greeting.job[0])
+    chosen = Selection([greeting.replica] if greeting.replica else [], greeting.container or None)
     match greeting.view:
         case "list":
             await board.show(channel)
         case "job":
             await show_job(board, greeting.job, channel)
-        case "logs":
-            await show_logs(board, greeting.job, greeting.replica, channel)
+        case "logs" if job:
+            await show_logs(board, job, chosen, greeting.attempt, channel)
+        case "download" if job:
+            await send_download(connection, job, chosen, greeting.attempt, channel)
+        case "stacks" if job:
+            await show_stacks(connection, job, channel)
+        case _:
+            await channel.send("end", error="the job has been deleted")

@@ -5,9 +5,11 @@ the failures. So a lane lists the periods of its deleted pods, and the page fill
 lighter copy of the job's lane.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -48,11 +50,14 @@ class Attempt(Struct, frozen=True):
 
 class Lane(Struct, frozen=True, kw_only=True):
     replica: str
+    role: str
+    number: int
     state: str
     node: str
+    since: float | None  # when its present pod was made
     spans: list[Span]
     marks: list[Mark]
-    gone: list[tuple[float, float]]  # when it had pods that no longer exist
+    gone: list[tuple[float, float]]  # when it had pods or containers that no longer exist
 
 
 class Timeline(Struct, frozen=True):
@@ -70,24 +75,29 @@ def build_timeline(job: Job, pods: Sequence[Pod], rows: Sequence[ReplicaRow]) ->
     failures: dict[str, list[Failure]] = defaultdict(list)
     for failure in job.status.failures:
         failures[failure.pod].append(failure)
-    lanes = []
+    spans, lanes = _without_negative(_job_spans(job, attempts)), []
     for replica in job.replicas():
         name = job.pod_name(replica)
         pod, row = by_name.get(name), states.get(name)
         trainer = trainer_of(pod, trainers[replica.role]) if pod else None
         marks = [_mark(failure) for failure in failures[name]]
+        own = _without_negative(_pod_spans(pod, trainer)) if pod else []
+        gone = list(_deleted_pod_periods(replica, pod, attempts, failures[name]))
         lanes.append(
             Lane(
                 replica=replica_name(job, name),
+                role=replica.role,
+                number=replica.number,
                 state=printable(row.state) if row else "",
                 node=row.node if row else "",
-                spans=_without_negative(_pod_spans(pod, trainer)) if pod else [],
+                since=seconds_of(pod.metadata.creation_timestamp) if pod else None,
+                spans=list(_cut_at_restarts(own, spans, attempts)),
                 marks=[*marks, *_unrecorded_exit(trainer, row, marks)],
-                gone=list(_deleted_pod_periods(replica, pod, attempts, failures[name])),
+                gone=[*gone, *_unrecorded_runs(pod, trainer)],
             )
         )
     marks = [_mark(failure) for failure in job.status.failures]
-    return Timeline(attempts, _without_negative(_job_spans(job, attempts)), marks, lanes)
+    return Timeline(attempts, spans, marks, lanes)
 
 
 def _seconds(time: datetime | None) -> float | None:
@@ -173,6 +183,31 @@ def _runs(trainer: ContainerStatus, over: float | None) -> Iterator[Span]:
             yield Span("running", seconds_of(ended.started_at), ended.finished_at.timestamp())
     if trainer.state.running and trainer.state.running.started_at:
         yield Span("running", trainer.state.running.started_at.timestamp(), over)
+
+
+def _cut_at_restarts(
+    own: Sequence[Span], whole: Sequence[Span], attempts: Sequence[Attempt]
+) -> Iterator[Span]:
+    """A container runs on through a restart in place, while its program goes as the job does."""
+    for span in own:
+        end = span.end or math.inf
+        cuts = (a.end for a, then in pairwise(attempts) if span.start < then.start < end)
+        cut = next(cuts, None) if span.phase == "running" else None
+        if cut is None or cut < span.start:
+            yield span
+            continue
+        yield span._replace(end=cut)
+        for each in (each for each in whole if cut <= each.start < end):
+            yield each._replace(end=each.end if (each.end or math.inf) < end else span.end)
+
+
+def _unrecorded_runs(
+    pod: Pod | None, trainer: ContainerStatus | None
+) -> Iterator[tuple[float, float]]:
+    """The kubelet keeps the times of only two runs of a container that it restarts."""
+    runs = list(_runs(trainer, None)) if trainer else []
+    if pod and trainer and runs and len(runs) <= trainer.restart_count:
+        yield seconds_of(pod.metadata.creation_timestamp), runs[0].start
 
 
 def _end_of(pod: Pod) -> float | None:

@@ -61,7 +61,11 @@ def output_findings(
         printed = moment(time) if (time := output[pods[0]].time) else None
         yield new_finding(Reason.TracebackWithoutExit, message, pods, printed)
     since = job.status.memory and job.status.memory.running_time
-    last = max([since.timestamp() if since else 0.0, *(output[p].time or 0.0 for p in running)])
+    # A bar's unfinished line may not have reached the log.
+    reported = job.status.progress.time.timestamp() if job.status.progress else 0.0
+    last = max(
+        [since.timestamp() if since else 0.0, reported, *(output[p].time or 0.0 for p in running)]
+    )
     if last and now - last >= _SILENCE_SECONDS and running == everyone:
         message = f"No replica has printed anything for {format_duration(now - last)}."
         yield new_finding(Reason.Silent, message, running, moment(last))

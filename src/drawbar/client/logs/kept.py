@@ -44,6 +44,15 @@ async def kept_logs(connection: Connection, job: Job) -> list[KeptLog]:
     return found
 
 
+async def earlier_output(
+    connection: Connection, job: Job, selection: Selection
+) -> dict[int, list[LogLine]]:
+    """All that is kept of the selected replicas, by attempt. Raises NotAllowed."""
+    kept = _selected(job, await kept_logs(connection, job), selection)
+    attempts = sorted({each.tail.attempt for each in kept})
+    return {n: _merged((each for each in kept if each.tail.attempt == n), None) for n in attempts}
+
+
 async def kept_output(
     connection: Connection, job: Job, selection: Selection, attempt: int | None
 ) -> Output:

@@ -45,6 +45,7 @@ class LogLine(NamedTuple):
 class Output:
     lines: list[LogLine] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on what is missing or late
+    is_failing: bool = False  # a note says that some output cannot be read at present
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,6 +199,7 @@ class _PodFollower:
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     is_removed: bool = False
     is_complete: bool = False  # all that the container printed has been read
+    streamed: int | None = None  # the restart count of the run whose stream has come to its end
 
 
 class _JobFollower:
@@ -242,6 +244,7 @@ class _JobFollower:
 
     def _add(self, reader: LogReader) -> None:
         follower = _PodFollower(reader, replica_name(self._job, reader.pod.name))
+        follower.is_complete = reader.has_read and not reader.is_running
         self._followers[reader.pod.metadata.uid] = follower
         self._tasks[asyncio.create_task(self._follow(follower))] = follower
 
@@ -319,6 +322,7 @@ class _JobFollower:
                     # A pod that is on its way out has a status and no container.
                     is_routine = isinstance(error, BadRequest) or reader.pod.is_terminating
                     if failures == _TRIES and not is_routine:
+                        self._output.is_failing = True
                         self._note(f"Cannot read the output of {follower.replica}: {error}")
                     interval = 0 if self._is_ending else self._poll_seconds
                     pause = max(interval, min(failures * _RETRY_SECONDS, 10))
@@ -338,14 +342,17 @@ class _JobFollower:
             await self._emit(follower, await reader.read_previous())
         if was_running and not is_last and self._free_streams:
             self._free_streams -= 1
-            follower.is_complete = False
+            # The pod's status may not show the end yet, and then this try finds nothing.
+            run = reader.restart_count
+            follower.is_complete &= follower.streamed == run
             try:
                 async with contextlib.aclosing(reader.follow()) as records:
                     async for record in records:
+                        follower.is_complete = False
                         await self._emit(follower, [record])
             finally:
                 self._free_streams += 1
-            follower.is_complete = True
+            follower.is_complete, follower.streamed = True, run
             return self._poll_seconds  # the container has ended, or something in between hung up
         await self._emit(follower, await reader.read(is_last=is_last))
         follower.is_complete = is_last or not was_running

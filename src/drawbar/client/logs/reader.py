@@ -40,6 +40,11 @@ class LogReader:
         status = self.pod.container(self.container)
         return bool(status and status.state.running)
 
+    @property
+    def restart_count(self) -> int:
+        status = self.pod.container(self.container)
+        return status.restart_count if status else 0
+
     def mark(self, record: Record) -> None:
         self.has_read = True
         self._latest = max(self._latest, record.time)

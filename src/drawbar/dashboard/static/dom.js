@@ -78,32 +78,35 @@ export const empty = (title, ...text) =>
 // A page's choices live in its address, so that it can be reloaded and bookmarked.
 export const choice = (name) => new URLSearchParams(location.search).get(name) ?? "";
 
-export function choose(changes) {
+export function choose(changes, isStep = false) {
   const query = new URLSearchParams(location.search);
   for (const [name, value] of Object.entries(changes)) {
     if (value) query.set(name, value);
     else query.delete(name);
   }
-  history.replaceState(null, "", location.pathname + (query.size ? `?${query}` : ""));
+  const search = query.size ? `?${query}` : "";
+  if (search !== location.search) history[isStep ? "pushState" : "replaceState"](null, "", location.pathname + search);
 }
 
 // A button with `data-choose` makes the choices that it names.
 export const chooser = (changes, attributes, ...children) =>
   h("button", { type: "button", "data-choose": JSON.stringify(changes), ...attributes }, children);
 
-export function onChoice(controls, redraw) {
+export function onChoice(controls, redraw, resetPage = controls) {
+  const fill = () => controls.forEach((id) => ($(id).value = choice(id)));
+  addEventListener("popstate", () => (fill(), redraw({})));
   document.addEventListener("click", ({ target }) => {
     const button = target.closest("[data-choose]");
     if (!button || button.ariaDisabled === "true") return;
     const changes = JSON.parse(button.dataset.choose);
-    choose(changes);
-    for (const id of controls) $(id).value = choice(id);
+    choose(changes, true); // Back undoes it
+    fill();
     redraw(changes);
   });
+  fill();
   for (const id of controls) {
-    $(id).value = choice(id);
     $(id).addEventListener("input", () => {
-      choose({ [id]: $(id).value, page: "" });
+      choose({ [id]: $(id).value, ...(resetPage.includes(id) && { page: "" }) });
       redraw({});
     });
   }
@@ -129,3 +132,9 @@ export function matcher(query) {
     return words.every((word) => text.includes(word));
   };
 }
+
+export const meter = (percent) =>
+  svg("svg", { class: "meter", "aria-hidden": "true" }, svg("rect", { width: `${percent}%`, height: "100%" }));
+
+// The list's address and place, as it was left in this tab.
+export const lastList = () => JSON.parse(sessionStorage.getItem("list") ?? '{"search": ""}');

@@ -1,9 +1,11 @@
-// The page of one job: the report first, then the replicas, the failures and the logs.
+// The page of one job: the report first, then its progress, replicas, failures, logs and spec.
 
-import { $, choice, empty, h, onChoice, render, renderOptions, stateBadge } from "./dom.js";
+import { $, choice, choose, empty, h, lastList, onChoice, render, renderOptions, stateBadge } from "./dom.js";
 import { goodput } from "./goodput.js";
 import { listen, showClosed, showScope, showStale, showTrouble } from "./live.js";
-import { filterLogs, followLogs } from "./logs.js";
+import { download, followLogs } from "./logs.js";
+import { progress } from "./plot.js";
+import { drawStacks } from "./stacks.js";
 import { drawTimeline } from "./timeline.js";
 import { dayAndClock, duration, gpus, now, withCode } from "./wording.js";
 
@@ -18,11 +20,15 @@ let usualReplica;
 export function showJob(job) {
   key = job;
   document.title = `${key[2]} · Drawbar`;
-  onChoice(["find", "attempt", "replica", "q"], (changes) => {
+  onChoice(["find", "attempt", "replica", "container", "q"], (changes) => {
     draw();
-    filterLogs();
     if (changes.replica) $("log").focus();
+  }, ["find"]);
+  $("log-attempt").addEventListener("input", ({ target }) => {
+    choose({ attempt: target.value });
+    draw();
   });
+  $("download").addEventListener("click", download);
   // A hidden tab would go on reading every replica's log for nobody.
   let stop;
   const watchIfSeen = () => {
@@ -80,7 +86,7 @@ function firstChoice({ timeline: { lanes }, culprit }) {
 
 function draw() {
   if (!page) return;
-  const { timeline, roles, failures, row } = page;
+  const { timeline, roles, failures } = page;
   const replica = choice("replica") || usualReplica;
   $("details").hidden = false;
   renderOptions($("replica"), [
@@ -88,24 +94,31 @@ function draw() {
     ...roles.map((role) => [role, `Every ${role}`]),
     ...timeline.lanes.map((lane) => [lane.replica, lane.replica]),
   ], replica);
+  renderOptions($("container"), [["", "Training container"], ...page.containers.map((name) => [name, name])], choice("container"));
+  $("container").hidden = !page.containers.length && !choice("container");
+  $("download").hidden = isDeleted;
+  render($("about"), page.about.length > 0 && about(page.about));
   render($("failures"), failures.length > 0 && history(failures));
   drawTimed();
-  if (!isDeleted) followLogs(key, row.uid, replica === "all" ? "" : replica);
+  drawStacks(key, page, isDeleted);
+  followLogs(key, page, replica === "all" ? "" : replica, isDeleted);
 }
 
 function drawTimed() {
   if (!page) return;
   const time = frozen ?? now();
   render($("heading"), heading(page.row, time));
-  render($("report"), report(page.report, isDeleted ? "idle" : page.row.tone, time));
+  const told = isDeleted ? { ...page.report, verdict: `${page.row.kind} ${page.row.name} was deleted` } : page.report;
+  render($("report"), report(told, isDeleted ? "idle" : page.row.tone, time));
+  render($("progress"), page.progress && progress(page.progress, isDeleted ? "idle" : page.row.tone, time));
   render($("goodput"), goodput(page.report.goodput, time));
-  drawTimeline(page, time);
+  drawTimeline(page, time, isDeleted);
 }
 
 function heading(row, time) {
   const fact = (name, value) => value !== "" && h("div", {}, h("dt", {}, name), h("dd", {}, value));
   return [
-    h("p", { class: "crumbs quiet" }, h("a", { href: "/" }, "Jobs"), ` / ${row.namespace} / ${row.kind}`),
+    h("p", { class: "crumbs quiet" }, h("a", { href: `/${lastList().search}` }, "Jobs"), ` / ${row.namespace} / ${row.kind}`),
     h("div", { class: "title" },
       h("h1", {}, row.name),
       isDeleted ? stateBadge("Deleted", "idle") : stateBadge(row.state, row.tone),
@@ -147,9 +160,18 @@ function podsOf({ pods = [], count = 0, message }) {
   return replicas.join(", ") + (count > pods.length ? ` and ${count - pods.length} more` : "");
 }
 
+function about(roles) {
+  const entry = (name, value) => [h("dt", {}, name), h("dd", {}, value)];
+  const role = ({ who, image, command, resources }) => h("dl", {},
+    entry("Replicas", h("strong", {}, who)), entry("Image", image),
+    entry("Command", h("pre", { tabindex: 0 }, command)), entry("Resources", resources ? `${resources}, for each` : "None asked for"));
+  return h("section", {}, h("div", { class: "tools" }, h("h2", {}, "What it runs")), h("div", { class: "card about" }, roles.map(role)));
+}
+
 function history(failures) {
-  const item = ({ attempt, time, text, output }) => {
-    const line = [h("span", { class: "when quiet" }, `Attempt ${attempt} · ${dayAndClock(time)}`), h("span", {}, text)];
+  const item = ({ attempt, time, text, output, node }) => {
+    const when = h("span", { class: "when quiet" }, `Attempt ${attempt} · ${dayAndClock(time)}`, node && h("div", {}, `on ${node}`));
+    const line = [when, h("span", {}, text)];
     return h("li", {}, output ? h("details", { "data-key": time }, h("summary", {}, line), h("pre", {}, output)) : h("div", {}, line));
   };
   return h("section", {},

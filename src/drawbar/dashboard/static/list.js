@@ -1,6 +1,6 @@
 // The list of jobs: filters, order and rows.
 
-import { $, choice, chooser, empty, h, matcher, onChoice, paged, render, renderOptions, stateBadge } from "./dom.js";
+import { $, choice, chooser, empty, h, lastList, matcher, meter, onChoice, paged, render, renderOptions, stateBadge } from "./dom.js";
 import { listen, showClosed, showScope, showStale } from "./live.js";
 import { counted, dayAndClock, duration, gpus, now } from "./wording.js";
 
@@ -20,6 +20,7 @@ const COLUMNS = [
   ["Job", "name", "name", (a, b) => byText(a.name, b.name)],
   ["State", "status", "state", (a, b) => TONES.indexOf(a.tone) - TONES.indexOf(b.tone)],
   ["Finding", "finding"],
+  ["Progress", "progress", "progress", (a, b) => (b.percent ?? -1) - (a.percent ?? -1)],
   ["Ready", "number minor"],
   ["Restarts", "number minor", "restarts", (a, b) => b.restarts - a.restarts],
   ["GPUs held", "number wide", "gpus", (a, b) => b.gpus - a.gpus],
@@ -32,7 +33,16 @@ let notes; // undefined until the first list has come
 
 export function showList() {
   document.title = "Jobs · Drawbar";
-  onChoice(["q", "kind", "namespace"], draw);
+  let place = lastList();
+  onChoice(["q", "kind", "namespace"], (changes) => {
+    draw();
+    if ("q" in changes) $("q").focus(); // the button that cleared the filters is gone
+    else if (Object.keys(changes).join() === "page") goToFirstRow();
+  });
+  addEventListener("pagehide", () => {
+    const uid = document.activeElement.closest("tr")?.dataset.key;
+    if (notes) sessionStorage.setItem("list", JSON.stringify({ search: location.search, top: scrollY, uid }));
+  });
   listen({ view: "list" }, {
     hello(scope) {
       jobs.clear();
@@ -46,10 +56,23 @@ export function showList() {
       notes = message.notes;
       showStale(message.stale);
       draw();
+      if (place?.search === location.search) returnTo(place);
+      place = undefined;
     },
     closed: showClosed,
   });
   setInterval(draw, 1000);
+}
+
+// Rows come after the page has loaded, which is too late for the browser to do this.
+function returnTo({ top = 0, uid = "" }) {
+  document.querySelector(`tr[data-key="${CSS.escape(uid)}"] a`)?.focus({ preventScroll: true });
+  scrollTo(0, top);
+}
+
+function goToFirstRow() {
+  document.querySelector(".row-link")?.focus({ preventScroll: true });
+  scrollTo(0, 0);
 }
 
 function draw() {
@@ -115,13 +138,14 @@ function nothing(all) {
 function table(shown) {
   const [rows, pager] = paged(shown, PAGE_ROWS);
   const head = h("thead", {}, h("tr", {}, COLUMNS.map(heading)));
-  return h("div", { class: "card" }, h("table", { class: "jobs" }, head, h("tbody", {}, rows.map(row))), pager);
+  const style = shown.some((job) => job.progress) ? "jobs" : "jobs no-progress";
+  return h("div", { class: "card" }, h("table", { class: style }, head, h("tbody", {}, rows.map(row))), pager);
 }
 
 function heading(column) {
   const [title, style, name] = column;
   const [current, sign] = sorting();
-  const isDownwards = ["restarts", "gpus"].includes(name) === (sign > 0);
+  const isDownwards = ["progress", "restarts", "gpus"].includes(name) === (sign > 0);
   const order = column === current && (isDownwards ? "descending" : "ascending");
   const sort = column === current && sign > 0 ? `-${name}` : name;
   const label = name ? chooser({ sort, page: "" }, { class: "plain" }, title) : title;
@@ -135,10 +159,11 @@ function row(job) {
   return h("tr", { "data-key": job.uid },
     h("td", {}, h("a", { href, class: "row-link" }, job.name), h("div", { class: "small quiet" }, where)),
     h("td", {}, stateBadge(job.state, job.tone)),
-    h("td", { title: job.finding }, h("div", { class: `clamp ${job.tone}` }, finding)),
+    h("td", { class: "finding", title: job.finding }, job.finding && h("div", { class: `clamp ${job.tone}` }, finding)),
+    h("td", { class: `progress small ${job.tone}` }, job.progress, job.percent !== null && meter(job.percent)),
     h("td", { class: "number minor" }, job.ready),
     h("td", { class: `number minor ${job.restarts ? "" : "quiet"}` }, job.restarts),
-    h("td", { class: "number" }, gpus(job)),
+    h("td", { class: "number gpus" }, gpus(job)),
     h("td", { class: "number minor", title: dayAndClock(job.created) }, duration(now() - job.created, 1)),
   );
 }

@@ -37,6 +37,13 @@ export function listen(request, handlers) {
   };
 }
 
+// Like `listen`, for a request that is not repeated. `end` gets an error unless it was answered.
+export function ask(request, handlers) {
+  const end = (message) => (stop(), handlers.end(message));
+  const stop = listen(request, { ...handlers, end, closed: () => end({ error: "the dashboard has stopped" }) });
+  return stop;
+}
+
 export function showScope({ origin, namespace }) {
   render($("scope"), `${origin} · ${namespace ? `namespace ${namespace}` : "all namespaces"}`);
 }

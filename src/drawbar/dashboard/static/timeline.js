@@ -5,13 +5,19 @@ import { clock, dayAndClock, dayAndMinute, duration } from "./wording.js";
 
 const PAGE_LANES = 16;
 const TONES = { Running: "running", Succeeded: "succeeded", Failed: "failed" };
-const CALM = /^(|Waiting|Pending|Stopped|Terminating|ContainerCreating|PodInitializing|SchedulingGated|Init:[a-z].*)$/;
+const CALM = /^(|Ended|Deleted|Waiting|Pending|Stopped|Terminating|ContainerCreating|PodInitializing|SchedulingGated|Init:[a-z].*)$/;
 
-export function drawTimeline({ timeline, said, culprit, knowsPods }, now) {
-  const { attempts, lanes } = timeline;
+export function drawTimeline({ timeline, said: saidNow, culprit, knowsPods, failures, attempt }, now, isDeleted) {
+  const { attempts } = timeline;
+  const earlier = attempts.find(({ number }) => `${number}` === choice("attempt") && number < attempt);
+  const then = (lane) => (earlier ? laneIn(earlier, lane, failures) : { ...lane, said: saidNow[lane.replica] });
+  const lanes = timeline.lanes.filter((lane) => !earlier || tookPart(earlier, lane)).map(then);
+  if (isDeleted && !earlier) for (const lane of lanes) lane.state = "Deleted";
   const options = attempts.map(({ number }) => [`${number}`, `Attempt ${number}`]);
-  renderOptions($("attempt"), [["", "All attempts"], ...options], choice("attempt"));
-  $("attempt").hidden = attempts.length < 2 && !choice("attempt");
+  for (const select of [$("attempt"), $("log-attempt")]) {
+    renderOptions(select, [["", "All attempts"], ...options], choice("attempt"));
+    select.hidden = attempts.length < 2 && !choice("attempt");
+  }
   $("find").hidden = lanes.length <= PAGE_LANES && !choice("find");
 
   const axis = axisOf(timeline, now);
@@ -24,7 +30,7 @@ export function drawTimeline({ timeline, said, culprit, knowsPods }, now) {
   }
   if (lanes.length && !found.length) return render($("timeline"), empty("No replica matches"));
   const [shown, pager] = paged(found, PAGE_LANES);
-  const hasWords = Object.keys(said).length > 0;
+  const hasWords = lanes.some((lane) => lane.said);
   const hasGone = shown.some((lane) => lane.gone.length);
 
   const row = (lane) => h("tr", { "data-key": lane.replica },
@@ -32,7 +38,7 @@ export function drawTimeline({ timeline, said, culprit, knowsPods }, now) {
     h("td", { title: lane.state }, stateBadge(lane.state || (knowsPods ? "No pod" : "Not known"), toneOf(lane))),
     h("td", { class: "quiet minor", title: lane.node }, lane.node),
     h("td", {}, picture(axis, lane.spans, lane.marks, lane.gone.flatMap((gone) => within(timeline.spans, gone, now)))),
-    hasWords && h("td", { class: "said minor", title: said[lane.replica] }, said[lane.replica]),
+    hasWords && h("td", { class: "said minor", title: lane.said }, lane.said),
   );
   const column = (title, style) => h("th", { scope: "col", class: style }, title);
   render($("timeline"), h("div", { class: "card" },
@@ -52,6 +58,18 @@ export function drawTimeline({ timeline, said, culprit, knowsPods }, now) {
     legend(hasGone, attempts[0]?.number > 0 && attempts[0].number),
     pager,
   ));
+}
+
+// The pod's state and output are those of the present attempt. Of an earlier one only failures are known.
+function laneIn({ number, end }, lane, failures) {
+  const failure = failures.findLast((each) => each.attempt === number && each.replica === lane.replica);
+  const node = failure?.node || (lane.since !== null && lane.since < end - 1 ? lane.node : "");
+  const state = !failure ? "Ended" : failure.reason === "ReplicaFailed" ? "Failed" : failure.reason;
+  return { ...lane, state, node, said: failure?.said };
+}
+
+function tookPart({ replicas }, { role, number }) {
+  return !Object.keys(replicas).length || number < (replicas[role] ?? 0);
 }
 
 const isTroubled = (lane) => ["failed", "stuck"].includes(toneOf(lane));
@@ -116,7 +134,7 @@ function legend(hasGone, firstKept) {
   const item = (style, text) => h("span", {}, h("i", { class: style }), text);
   return h("p", { class: "foot legend" },
     item("waiting", "Waiting"), item("starting", "Starting"), item("running", "Running"), item("failure", "Failed"),
-    hasGone && item("running gone", "Pod is gone: the whole job's times"),
+    hasGone && item("running gone", "Its own times are gone: the whole job's"),
     firstKept && h("span", {}, `The times before attempt ${firstKept} are not kept.`),
   );
 }

@@ -33,7 +33,7 @@ export const withCode = (text) =>
 
 export function gpus({ gpus: held, gpusAsked: asked, tone }) {
   const isOver = held === 0 && ["failed", "succeeded"].includes(tone);
-  if (isOver || (!asked && !held)) return h("span", { class: "quiet" }, "–");
+  if (isOver || (!asked && !held)) return h("span", { class: "quiet none" }, "–");
   const rest = held !== asked && h("span", { class: "quiet" }, ` of ${asked}`);
   return [`${held ?? "?"}`, rest];
 }
