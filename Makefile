@@ -4,26 +4,44 @@ BIN := .venv/bin
 # tests/conftest.py forms the groups, and puts the longest first.
 PARALLEL = $(BIN)/pytest -q --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
+QUICK := not (apiserver or frameworks or cluster or slow or long)
+OLDEST_KUBERNETES := 1.30
+NEWEST_PYTHON := 3.15
+
 # The tests start hundreds of Python processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long quick bench lint format generate
+.PHONY: demo demo-hang test test-long test-oldest-kubernetes test-newest-python quick bench lint format generate
 
 ## Train a small model on three processes, here.
 demo: .venv/.demo
-	$(BIN)/drawbar run --python $(BIN)/python examples/pytorch/job.yaml
+	@python=$$(sh scripts/find_pytorch.sh $(PYTHON)) && set -x && \
+	$(BIN)/drawbar run --python "$$python" examples/pytorch/job.yaml
+
+## One of three ranks deadlocks. Drawbar names it, and restarts all three from the last checkpoint.
+demo-hang: .venv/.demo
+	@python=$$(sh scripts/find_pytorch.sh $(PYTHON)) && set -x && \
+	$(BIN)/drawbar run --python "$$python" examples/pytorch/hang.yaml
 
 ## Everything that CI runs.
 test: lint
 	$(PARALLEL) -m "not long"
 
-## The soak, and repeats of what `make test` covers once.
+## The soak, an upgrade, repeats of what `make test` covers once, and other versions.
 test-long: .venv/.dev
 	$(PARALLEL) -m long
+	$(MAKE) test-oldest-kubernetes test-newest-python
+
+test-oldest-kubernetes: .venv/.dev
+	DRAWBAR_TEST_KUBERNETES=$(OLDEST_KUBERNETES) $(PARALLEL) -m "apiserver and not (cluster or long)"
+
+test-newest-python: .venv/.dev
+	bin=$$($(BIN)/python -m tests.support.other_python $(NEWEST_PYTHON)) && \
+	$(subst $(BIN),$$bin,$(PARALLEL)) -m "$(QUICK)"
 
 ## The inner loop: no API server, cluster or framework.
 quick: lint
-	$(PARALLEL) -m "not (apiserver or frameworks or cluster or slow or long)"
+	$(PARALLEL) -m "$(QUICK)"
 
 ## Race Kubernetes' Job controller on a real API server. Try ARGS=--help.
 bench: .venv/.dev
@@ -53,5 +71,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.demo: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable . torch==2.13.0 numpy
+	$(BIN)/pip install --quiet --editable .
 	@touch $@
