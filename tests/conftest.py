@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from tests.support.cluster.machine import why_no_cluster
+
 pytest_plugins = [
     "tests.support.apiserver",
     "tests.support.clock",
@@ -43,6 +45,19 @@ def pytest_collection_modifyitems(items):
         return rank, group == "cluster" and item.path in training
 
     items.sort(key=turn)
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = [
+        each for each in terminalreporter.stats.get("skipped", ()) if "cluster" in each.keywords
+    ]
+    if skipped and (reason := why_no_cluster()):
+        terminalreporter.section("not tested", yellow=True)
+        terminalreporter.line(
+            f"{len(skipped)} tests were skipped, as {reason}.\n"
+            "So nothing ran in a real pod: the operator's image and its rights, the start gate,\n"
+            "DNS, meshes, evictions, lost nodes, MPI across nodes, the monitor and restarts."
+        )
 
 
 def _marks(node):

@@ -26,7 +26,8 @@ from tests.support.pki import Authority
 from tests.support.tools import conda_env
 from tests.support.waiting import eventually
 
-PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"]
+VERSION = os.environ.get("DRAWBAR_TEST_KUBERNETES", "1.34")
+PACKAGES = [f"kubernetes-server {VERSION}.*", f"kubernetes-client {VERSION}.*", "etcd"]
 
 # Runs a server until it exits or this process does, however this process ends: the shell
 # waits on a pipe that only we hold open. The server keeps the shell's process id.

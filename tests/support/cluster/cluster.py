@@ -18,7 +18,7 @@ from pathlib import Path
 
 from tests.support.apiserver import ApiServer, go_settings
 from tests.support.cluster import images, machine, settings
-from tests.support.cluster.operator_image import operator_image
+from tests.support.cluster.operator_image import OPERATOR_IMAGE, build_operator_image
 from tests.support.cluster.sandbox import NODE1, NODE2, NODES, PROGRAMS, Sandbox
 from tests.support.waiting import eventually
 
@@ -112,10 +112,13 @@ class Cluster(ApiServer):
         with tempfile.NamedTemporaryFile(dir=self.folder) as archive:
             image.write(archive)
             archive.flush()
-            command = ["ctr", "--namespace=k8s.io", "images", "import", archive.name]
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(lambda node: self.run(*command, node=node.name), NODES))
+            self.load_archive(archive.name)
         return image.name
+
+    def load_archive(self, path):
+        command = ["ctr", "--namespace=k8s.io", "images", "import", path]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda node: self.run(*command, node=node.name), NODES))
 
     @functools.cached_property
     def python_image(self) -> str:
@@ -124,9 +127,10 @@ class Cluster(ApiServer):
 
     @functools.cached_property
     def operator_image(self) -> str:
-        """Drawbar as this checkout has it, with `kubectl`. Built and loaded on first use."""
+        """What this checkout's Dockerfile gives. Built and loaded on first use."""
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-            return self.load_image(operator_image(Path(scratch)))
+            self.load_archive(build_operator_image(Path(scratch)))
+        return OPERATOR_IMAGE
 
     def apply(self, namespace: str, *objects: dict):
         # As JSON, since PyYAML leaves text such as 1e5 bare, which kubectl reads as a number.

@@ -1,65 +1,73 @@
-"""The operator's image, assembled from a wheel of this checkout. Only its last layer changes."""
+"""The operator's image, built from the Dockerfile by buildah, with no registry and no network.
+
+Its two base images are made from this machine's Python and the tests' kubectl.
+"""
 
 import os
 import subprocess
 import sys
+import sysconfig
 import tomllib
-from importlib.metadata import Distribution
 from pathlib import Path
 
 from tests.support.apiserver import kubernetes_bin
 from tests.support.cluster import images
-from tests.support.tools import cached
+from tests.support.cluster.machine import SYSTEM_PATH
+from tests.support.tools import cached, conda_env
 
 OPERATOR_IMAGE = "localhost/drawbar:test"
+CHECKOUT = Path(__file__).parents[3]
 
-_CHECKOUT = Path(__file__).parents[3]
-_PACKAGES = "/opt/drawbar"
+_POLICY = '{"default": [{"type": "insecureAcceptAnything"}]}'  # nothing here is signed
+_SETTINGS = 'engine.helper_binaries_dir = ["{0}"]\nnetwork.network_config_dir = "{0}/networks"\n'
+_PIP = "#!/usr/local/bin/python\nimport runpy\nrunpy.run_module('pip', run_name='__main__')\n"
+_OFFLINE = "[global]\nno-index = true\nfind-links = /wheels\ndisable-pip-version-check = true\n"
 
 
-def operator_image(scratch: Path) -> images.Image:
-    """`scratch` is an empty folder that must last until the image has been written."""
-    installed = _install(["--no-deps", _build_wheel(scratch)], scratch / "installed")
-    wheel = Distribution.at(next(installed.glob("*.dist-info")))
-    requirements = [each for each in wheel.requires if "extra ==" not in each]
-    dependencies = images.cached_layer(
-        "dependencies",
-        [*requirements, sys.version],
-        lambda folder: {_PACKAGES: _install(requirements, folder / "installed")},
-    )
+def build_operator_image(scratch: Path, source=CHECKOUT, name=OPERATOR_IMAGE) -> Path:
+    """Returns the archive of the image, in the empty folder `scratch`."""
+    archive, bases = scratch / "image.tar", _base_images()
+    (policy := scratch / "policy.json").write_text(_POLICY)
+    tools = conda_env("buildah", ["buildah >=1.40"]) / "bin"
+    store = [f"--root={scratch}/store", f"--runroot={scratch}/run", "--storage-driver=vfs"]
+    (settings := scratch / "containers.conf").write_text(_SETTINGS.format(scratch))
+    (scratch / "netavark").symlink_to("/bin/false")  # looked for, but a chroot needs no network
+    arguments = [f"--build-arg={each.stem}=docker-archive:{each}" for each in bases.glob("*.tar")]
+    build = ["build", "--isolation=chroot", f"--signature-policy={policy}", *arguments]
+    build += [f"--volume={_wheels(source)}:/wheels:ro", f"--tag=docker-archive:{archive}:{name}"]
+    build += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=4096:4096"]  # or it raises its own
+    # In namespaces of its own, it reaches no network and leaves no mount behind.
+    command = ["unshare", "--net", "--mount", tools / "buildah", *store, *build, source]
+    folders = {"HOME": scratch, "TMPDIR": scratch, "CONTAINERS_CONF": settings}
+    _run(command, env={"PATH": f"{tools}:{SYSTEM_PATH}", **folders})
+    return archive
+
+
+def _base_images():
     kubectl = kubernetes_bin() / "kubectl"
-    tools = images.cached_layer(
-        "kubectl", [str(kubectl)], lambda _: {"/usr/local/bin/kubectl": kubectl}
-    )
-    # pip names the interpreter that ran it, which the image does not have.
-    script = (installed / "bin/drawbar").read_text()
-    script = "#!/usr/local/bin/python\n" + script[script.index("import ") :]
-    own = {_PACKAGES: installed, "/usr/local/bin/drawbar": script}
-    return images.Image(
-        OPERATOR_IMAGE,
-        [images.shell_layer(), images.python_layer(), tools, dependencies, own],
-        entrypoint=["drawbar"],
-        env={"PYTHONPATH": _PACKAGES, "PYTHONUNBUFFERED": "1"},
-        user=f"{images.NON_ROOT_USER}:{images.NON_ROOT_USER}",
-    )
+
+    def write(folder):
+        _run([sys.executable, "-m", "pip", "install", "--target", folder / "pip", "pip"])
+        packages = f"{sysconfig.get_path('stdlib')}/site-packages"
+        pip = {packages: folder / "pip", "/usr/local/bin/pip": _PIP, "/etc/pip.conf": _OFFLINE}
+        layers = {
+            "PYTHON_IMAGE": [images.shell_layer(), images.python_layer(), pip],
+            "KUBECTL_IMAGE": [{"/bin/kubectl": kubectl}],
+        }
+        for argument, own in layers.items():
+            with (folder / f"{argument}.tar").open("wb") as output:
+                images.Image(f"localhost/{argument.lower()}:1", own).write(output)
+
+    return cached("base-images", [str(kubectl), str(images.python_layer()), _OFFLINE], write)
 
 
-def _build_wheel(folder):
-    # An isolated build would download the back end every time.
-    needs = tomllib.loads((_CHECKOUT / "pyproject.toml").read_text())["build-system"]["requires"]
-    backend = cached("build-backend", [*needs, sys.version], lambda target: _install(needs, target))
-    build = ["build", "--wheel", "--no-isolation", "--outdir", folder, _CHECKOUT]
-    _python(build, env={**os.environ, "PYTHONPATH": str(backend)})
-    return next(folder.glob("*.whl"))
+def _wheels(source):
+    project = tomllib.loads((source / "pyproject.toml").read_text())
+    needs = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
+    download = [sys.executable, "-m", "pip", "wheel", *needs, "--wheel-dir"]
+    return cached("wheels", [*needs, sys.version], lambda folder: _run([*download, folder]))
 
 
-def _install(requirements, target):
-    _python(["pip", "install", "--quiet", "--target", target, *requirements])
-    return target
-
-
-def _python(module, **options):
-    done = subprocess.run(
-        [sys.executable, "-m", *module], capture_output=True, text=True, **options
-    )
-    assert done.returncode == 0, f"{module[0]} failed:\n{done.stdout}{done.stderr}"
+def _run(command, env=os.environ):
+    done = subprocess.run(command, capture_output=True, text=True, env=env)
+    assert done.returncode == 0, f"{command} failed:\n{done.stdout}{done.stderr}"

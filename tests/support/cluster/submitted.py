@@ -44,7 +44,7 @@ def shell_job(master, worker, **more):
 class Submitted:
     """One job, alone in its namespace. Pods are named without the job's name: `worker-0`."""
 
-    def __init__(self, cluster, namespace, manifest):
+    def __init__(self, cluster, namespace, manifest, *, is_applied=False):
         manifest = copy.deepcopy(manifest)
         for key in ("namespace", "uid"):
             manifest["metadata"].pop(key, None)
@@ -53,7 +53,8 @@ class Submitted:
         plural = APIS[manifest["kind"]].kind.plural
         self.path = f"/apis/{manifest['apiVersion']}/namespaces/{namespace}/{plural}/{self.name}"
         self.resource = f"{plural}/{self.name}"
-        cluster.apply(namespace, manifest)
+        if not is_applied:
+            cluster.apply(namespace, manifest)
 
     def kubectl(self, *args, **options):
         return self.cluster.kubectl("-n", self.namespace, *args, **options)
