@@ -3,7 +3,7 @@
 import pytest
 
 from drawbar.model.job import MAX_REPLICAS
-from tests.operator.users import WRITES, User, pytorch, role
+from tests.operator.users import WRITES, User, large_pytorch, pytorch, role, variables
 from tests.operator.webhooks import PROBE
 from tests.support.waiting import eventually
 
@@ -30,6 +30,29 @@ def test_the_largest_job_is_taken_and_one_more_replica_is_refused(user):
         eventually(lambda: user.status()["ready"] == f"0/{MAX_REPLICAS}")
     finally:
         user.server.delete(user.path())
+
+
+def test_a_large_job_is_read_again_once_others_have_taken_its_place_in_memory(user):
+    jobs = user.path("").rstrip("/")
+    user.server.create(jobs, large_pytorch("job", 50_000))
+    user.kubelet.start("job-master-0")
+    assert variables(user.kubelet.pod("job-master-0"))["V01000"] == "000000001000"
+    user.wait_for("Running")
+    for name in "abcde":
+        other = pytorch(name, workers=0, suspend=True)
+        [container] = other["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"][
+            "containers"
+        ]
+        container["args"] = ["x" * 1_000_000]
+        user.server.create(jobs, other)
+        user.wait_for("Suspended", name)
+    user.kubelet.exit("job-master-0")
+    assert user.wait_for("Succeeded")["replicaStatuses"]["Master"]["succeeded"] == 1
+    asked = [
+        (r["verb"], r["objectRef"]["resource"], r["objectRef"].get("name")) for r in user.requests()
+    ]
+    assert ("get", "pytorchjobs", "job") in asked
+    user.kubectl("delete", "pytorchjobs", "--all")
 
 
 def test_a_template_cannot_choose_its_pods_namespace_name_or_owner(user):

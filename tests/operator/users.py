@@ -28,6 +28,14 @@ def pytorch(name="job", workers=1, policy="Never", *, settings=None, pod_spec=No
     }
 
 
+def large_pytorch(name, size, **run_policy):
+    """A master alone, with about `size` bytes of variables."""
+    job = pytorch(name, workers=0, **run_policy)
+    [container] = job["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["containers"]
+    container["env"] = [{"name": f"V{n:05}", "value": f"{n:012}"} for n in range(size // 41)]
+    return job
+
+
 def variables(pod):
     return {v["name"]: v.get("value") for v in pod["spec"]["containers"][0]["env"]}
 

@@ -10,7 +10,7 @@ from collections import Counter
 from msgspec import structs
 
 from drawbar.common.quantities import format_quantity
-from drawbar.lifecycle.policies.quota_line import Line
+from drawbar.lifecycle.policies.quota_line import Line, waiter_of
 from drawbar.model.quotas import (
     PodDefaults,
     exceeding,
@@ -107,7 +107,8 @@ class Team:
         for world in worlds:
             job = structs.replace(world.job, status=world.status)
             if job != self._told.get(job.name):
-                self.line.put(job)
+                waiter = waiter_of(job)
+                self.line.put(waiter) if waiter else self.line.remove(job)
                 self._told[job.name] = job
         self._woken |= self.line.take_changed()
         return quotas

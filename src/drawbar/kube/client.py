@@ -13,7 +13,7 @@ import msgspec
 
 from drawbar.kube import wire
 from drawbar.kube.config import Cluster
-from drawbar.kube.errors import Gone, NotKubernetes, api_error
+from drawbar.kube.errors import Gone, NotKubernetes, TooLarge, api_error
 from drawbar.kube.process import PROTOCOL, Attachment, Process
 from drawbar.kube.resources import PODS, Resource
 from drawbar.kube.retries import Retrier
@@ -26,6 +26,7 @@ Body = Mapping[str, Any]
 _METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
 _METADATA_LIST = _METADATA.replace("Metadata;", "MetadataList;")
 _LONGEST_LOG_LINE = 1 << 20  # progress bars can print for hours without a line feed
+_MAX_PAGE_BYTES = 32 << 20  # 500 objects of the largest size would be 750 MB
 _SHORTEST_WATCH_SECONDS = 0.5
 _CHANNELS = "v4.channel.k8s.io"
 
@@ -104,8 +105,13 @@ class Client(Transport):
             query = {**_selectors(labels, fields), "limit": page_size, "continue": token}
             request = Request("list", resource.plural, "GET", path, query, accept=accept)
             request.check = partial(wire.decode, wire.StoredList)
+            if page_size and page_size > 1:
+                request.max_bytes = _MAX_PAGE_BYTES
             try:
                 page = wire.decode(wire.Page, await self._send(request))
+            except TooLarge:
+                page_size = page_size and max(1, page_size // 4)
+                continue
             except Gone:
                 if token is None:
                     raise

@@ -23,6 +23,10 @@ class WriteRefused(KubeError):
     """For the `before_write` hook to raise."""
 
 
+class TooLarge(KubeError):
+    """The answer has more bytes than the request allowed."""
+
+
 class Unreachable(KubeError):
     """No usable answer came: no connection, a broken one, or a time-out."""
 

@@ -5,6 +5,7 @@ The time-out is for silence: a body may take any time while its bytes keep comin
 
 import asyncio
 import contextlib
+import math
 import os
 import socket
 import ssl
@@ -45,6 +46,7 @@ class Request:
     content_type: str = "application/json"
     accept: str = JSON
     repeatable: bool = True
+    max_bytes: float = math.inf  # of the answer
     check: Callable[[bytes], object] = lambda _: None  # of a whole body; raises NotKubernetes
 
 
@@ -184,7 +186,8 @@ class Transport:
         try:
             async with asyncio.timeout(self.timeout) as limit:
                 response = await self._http().request(request.method, **options)
-                body = await self._read(response, limit) if whole or response.status >= 300 else b""
+                is_read = whole or response.status >= 300
+                body = await self._read(response, limit, request.max_bytes) if is_read else b""
             code = response.status
             self._compare_clocks(response.headers.get("Date"), time.monotonic() - started)
         except _NETWORK_ERRORS as error:
@@ -210,13 +213,17 @@ class Transport:
             least = mktime_tz(parsed) - time.time()
             self.clock_offset = min(max(self.clock_offset, least), least + 1 + seconds_taken)
 
-    async def _read(self, response: aiohttp.ClientResponse, limit: asyncio.Timeout) -> bytes:
-        chunks, loop = [], asyncio.get_running_loop()
+    async def _read(
+        self, response: aiohttp.ClientResponse, limit: asyncio.Timeout, max_bytes: float
+    ) -> bytes:
+        chunks, size, loop = [], 0, asyncio.get_running_loop()
         try:
             while not response.content.at_eof():
                 if not response.content.is_eof():  # a small body comes whole with its headers
                     limit.reschedule(loop.time() + self.timeout)
                 chunks.append(await response.content.readany())
+                if (size := size + len(chunks[-1])) > max_bytes:
+                    raise errors.TooLarge(f"the answer has over {max_bytes:.0f} bytes")
         except BaseException:
             response.close()
             raise

@@ -22,6 +22,8 @@ from drawbar.model.resources import (
 from drawbar.model.selectors import matches
 
 PRIORITY_CLASS = "PriorityClass"
+_POD_FIELDS = ("resources", "overhead", "priorityClassName", "activeDeadlineSeconds", "affinity")
+_CONTAINER_FIELDS = ("resources", "restartPolicy")
 
 
 class Usage(Struct, frozen=True):
@@ -72,6 +74,17 @@ class PodDefaults(Struct, frozen=True):
 
     limit_ranges: Sequence[Manifest] = ()
     priority_class: str = ""  # the one with `globalDefault`
+
+
+def charged_fields(spec: Manifest) -> Manifest:
+    """A pod spec with only the fields that `with_defaults` and `pod_usage` read."""
+    charged = {field: spec[field] for field in _POD_FIELDS if field in spec}
+    for field in ("initContainers", "containers"):
+        containers = spec.get(field) or ()
+        charged[field] = [
+            {key: c[key] for key in _CONTAINER_FIELDS if key in c} for c in containers
+        ]
+    return charged
 
 
 def with_defaults(spec: Manifest, defaults: PodDefaults) -> Manifest:

@@ -7,6 +7,7 @@ operator that starts without it reaches the same result.
 import asyncio
 import contextlib
 import logging
+import random
 import time
 from collections.abc import Callable
 
@@ -31,13 +32,13 @@ from drawbar.operator.apply.writes import Writer
 from drawbar.operator.observe.crd_ownership import RECHECK_SECONDS
 from drawbar.operator.observe.job_cache import (
     JobKey,
-    SpecVersion,
     StoredJob,
     describe_error,
     key_of,
     log_fields,
 )
 from drawbar.operator.observe.kueue import ensure_jobset_crd
+from drawbar.operator.observe.large_jobs import NoRoom
 from drawbar.operator.observe.log_poller import LogPoller
 from drawbar.operator.observe.log_tails import Excerpts, TailReader
 from drawbar.operator.observe.monitor_listener import MonitorListener, Tunnels
@@ -57,6 +58,7 @@ _WORKERS = 512  # most of them only wait, for a response or for the throttle
 _COOLDOWN_FACTOR = 4
 _MAX_COOLDOWN_SECONDS = 2.0
 _WATCH_DOWN_RETRY_SECONDS = 1.0
+_NO_ROOM_SECONDS = 0.1, 1.0
 _SHUTDOWN_SECONDS = 8.0  # inside a pod's usual grace period
 
 log = logging.getLogger(__name__)
@@ -77,7 +79,7 @@ class _JobState(Struct, kw_only=True):
     excerpts: Excerpts
     log_keeper: LogKeeper
     # The spec and attempt for which the refusals and the ConfigMaps' keys hold.
-    revision: tuple[SpecVersion, int] | None = None
+    revision: tuple[bytes, int] | None = None
     not_before: float = 0.0  # the earliest monotonic time at which a change starts a pass
     last_error: str = ""  # kept so that it is logged once
 
@@ -175,8 +177,10 @@ class Controller:
     async def _flush(self, key: JobKey) -> None:
         if (stored := self._jobs.get(key)) and (state := self._states.get(key)):
             state.event_batcher.flush(stored.job, pending=[])
-            with contextlib.suppress(KubeError):  # the next operator works it out again
-                await state.status_writer.flush(stored)
+            with contextlib.suppress(KubeError, NoRoom):  # the next operator works it out again
+                if state.status_writer.flush_time:
+                    async with self._jobs.whole(key) as whole:
+                        await state.status_writer.flush(whole or stored)
             await state.log_keeper.finish()
 
     def _now(self) -> float:
@@ -244,8 +248,12 @@ class Controller:
                 self.queue.retry(key)
                 return
             namespace = await self._watches.namespaces.of(stored.job)
-            if latest := self._jobs.get(key):
-                await self._pass(latest, state, namespace)
+            async with self._jobs.whole(key) as latest:
+                if latest and key in self._states:
+                    await self._pass(latest, state, namespace)
+        except NoRoom:
+            result = "requeue"
+            self.queue.add_after(key, random.uniform(*_NO_ROOM_SECONDS))
         except (Conflict, NotFound, WriteRefused):
             # The job has changed or the Lease has expired. The watch or the elector reports that.
             result = "requeue"
@@ -260,7 +268,7 @@ class Controller:
                 log.exception("unexpected error in a pass", extra=log_fields(stored.job))
             state.last_error = describe_error(error)
             self.queue.retry(key)
-            with contextlib.suppress(KubeError):
+            with contextlib.suppress(KubeError, NoRoom):
                 await self._report_fault(key, state, state.last_error)
         else:
             state.last_error, result = "", "success"
@@ -271,9 +279,10 @@ class Controller:
             self._metrics.count_pass(stored.job.kind, result, time.monotonic() - began)
 
     async def _report_fault(self, key: JobKey, state: _JobState, fault: str) -> None:
-        if stored := self._jobs.get(key):
-            report = report_fault(state.status_writer.current(stored), fault, self._now())
-            await state.status_writer.record(stored, structs.replace(report, urgent=True))
+        async with self._jobs.whole(key) as stored:
+            if stored:
+                report = report_fault(state.status_writer.current(stored), fault, self._now())
+                await state.status_writer.record(stored, structs.replace(report, urgent=True))
 
     async def _pass(self, stored: StoredJob, state: _JobState, namespace: Namespace) -> None:
         began = time.process_time()

@@ -21,7 +21,7 @@ from drawbar.model.status import Status
 from drawbar.operator.apply.executor import target_of
 from drawbar.operator.apply.take_over import replica_in_job
 from drawbar.operator.apply.unwatched import UNWATCHED
-from drawbar.operator.observe.job_cache import StoredJob, describe_error
+from drawbar.operator.observe.job_cache import StoredJob, describe_error, key_of
 from drawbar.operator.observe.watches import Watches
 from drawbar.operator.options import CannotStart, Options
 
@@ -70,7 +70,8 @@ async def dry_run(client: Client, options: Options) -> list[str]:
             name = job.usual_pod_name(replica)
             lines.append(f"  delete any Job {name} and adopt its pod; the rest depends on that pod")
             continue
-        planned = await _plan(watches, stored, options.site)
+        async with watches.jobs.whole(key_of(job)) as whole:
+            planned = await _plan(watches, whole or stored, options.site)
         changes = await _changes(client, watches, job, planned)
         lines += _describe_job(job, planned.status, changes)
         for (verb, kind), names in changes.items():

@@ -17,7 +17,7 @@ from drawbar.findings.catalogue import Reason
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.objects.children import lacks_service
 from drawbar.lifecycle.policies.quota_line import Needs, place
-from drawbar.lifecycle.policies.quota_needs import Demand
+from drawbar.lifecycle.policies.quota_needs import Demand, shape_of
 from drawbar.lifecycle.policies.restarts import backoff_seconds
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.model.observed import Refusal
@@ -52,7 +52,7 @@ def wait_in_line(snapshot: Snapshot, plan: PlanBuilder) -> bool:
     # A job joins the line only once its back-off is over.
     if memory.attempt_time or not (memory.quota_wait or (claims and not memory.retry_time)):
         return False
-    demand = Demand(snapshot, plan)
+    demand = Demand(shape_of(snapshot, plan), snapshot.observed.pod_defaults)
     wait = _current_wait(plan, demand)
     needs = {name: demand.of(name, quotas[name], wait) for name in sorted(quotas)}
     where = place(needs, claims, {name: quota.free() for name, quota in quotas.items()})
@@ -84,7 +84,7 @@ def _after_refusal(
     snapshot: Snapshot, plan: PlanView, refusal: Refusal, name: str, asked: dict[str, str]
 ) -> QuotaWait:
     """The wait after a refusal, which alone shows what a webhook or RuntimeClass adds to a pod."""
-    demand = Demand(snapshot, plan)
+    demand = Demand(shape_of(snapshot, plan), snapshot.observed.pod_defaults)
     before = _current_wait(plan, demand)
     quota = snapshot.observed.quotas.get(name, Quota(asked))
     measured = dict(before.measured) if before and before.quota == name else {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from drawbar.findings.catalogue import Reason
 from drawbar.lifecycle.builder import PlanView
-from drawbar.lifecycle.policies.quota_needs import Demand
+from drawbar.lifecycle.policies.quota_needs import Demand, Shape, shape_of
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.model.job import Job
 from drawbar.model.observed import Observed
@@ -56,8 +56,19 @@ class Place(NamedTuple):
     is_behind: bool = False  # older jobs have claimed something that this one needs
 
 
+class Waiter(NamedTuple):
+    """What the line keeps of a job."""
+
+    created: float
+    name: str
+    uid: str
+    shape: Shape
+    wait: QuotaWait
+    is_blocked: bool  # by something other than quota
+
+
 class _Member(NamedTuple):
-    job: Job
+    job: Waiter
     needs: Needs
     keeps_place: bool  # free quota would start it, so younger jobs must leave it room
 
@@ -78,6 +89,14 @@ def wait_of(job: Job) -> QuotaWait | None:
     if job.status.is_finished or job.deleting or policy.suspend or policy.managed_elsewhere:
         return None
     return memory.quota_wait if memory and job.roles and not job.problems else None
+
+
+def waiter_of(job: Job) -> Waiter | None:
+    if not (wait := wait_of(job)):
+        return None
+    snapshot = Snapshot(job, Observed(), 0, Site())
+    is_blocked = any(finding.reason in _OTHER_OBSTACLES for finding in job.status.findings)
+    return Waiter(*_age_order(job), shape_of(snapshot, PlanView(snapshot)), wait, is_blocked)
 
 
 class Line:
@@ -104,17 +123,12 @@ class Line:
             self.put(member.job)
             self._changed.add(member.job.uid)
 
-    def put(self, job: Job) -> None:
+    def put(self, job: Waiter) -> None:
         """Take note of the job as it is now stored."""
-        if not (wait := wait_of(job)):
-            self.remove(job)
-            return
-        snapshot = Snapshot(job, Observed(pod_defaults=self._defaults), 0, Site())
-        demand = Demand(snapshot, PlanView(snapshot))
+        demand, wait = Demand(job.shape, self._defaults), job.wait
         needs = {name: demand.of(name, quota, wait) for name, quota in self._quotas.items()}
         too_big = any(exceeding(needs[name], q.limits()) for name, q in self._quotas.items())
-        is_blocked = any(finding.reason in _OTHER_OBSTACLES for finding in job.status.findings)
-        keeps_place = wait.tries <= _MOST_TRIES and not (too_big or is_blocked)
+        keeps_place = wait.tries <= _MOST_TRIES and not (too_big or job.is_blocked)
         self._members[_age_order(job)] = _Member(job, needs, keeps_place)
         self._is_current = False
 
@@ -177,5 +191,5 @@ def _settings(quotas: Mapping[str, Quota]) -> object:
     return {name: (quota.hard, quota.scopes) for name, quota in quotas.items()}
 
 
-def _age_order(job: Job) -> _AgeOrder:
+def _age_order(job: Job | Waiter) -> _AgeOrder:
     return job.created, job.name, job.uid  # times are whole seconds, so ties are common

@@ -2,29 +2,51 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import msgspec
 
 from drawbar.common.quantities import parse_quantity
 from drawbar.lifecycle.builder import PlanView
 from drawbar.lifecycle.snapshot import Snapshot
-from drawbar.model.quotas import PRIORITY_CLASS, Quota, object_usage, pod_usage, with_defaults
+from drawbar.model.kind import Manifest
+from drawbar.model.quotas import (
+    PRIORITY_CLASS,
+    PodDefaults,
+    Quota,
+    charged_fields,
+    object_usage,
+    pod_usage,
+    with_defaults,
+)
 from drawbar.model.resources import Amounts, times, total
 from drawbar.model.status import QuotaWait
 
 _SERVICE = object_usage("services")
 
 
-class Demand:
-    """The smallest whole job, from its templates and from what refusals have shown."""
+class Shape(NamedTuple):
+    """The objects of the smallest whole job. Both mappings are by role."""
 
-    def __init__(self, snapshot: Snapshot, plan: PlanView) -> None:
-        roles, defaults = snapshot.job.roles, snapshot.observed.pod_defaults
-        self.pods = {role.name: pod_usage(with_defaults(role.pod_spec, defaults)) for role in roles}
-        # The pods of a role that has started are in `used` already, or have done their work.
-        begun = {replica.role for replica in plan.record.started}
-        self._counts = {role: snapshot.needed(role) for role in self.pods if role not in begun}
-        self._services = sum(self._counts.values()) if snapshot.job.has_replica_services else 0
+    specs: Mapping[str, Manifest]  # only what quotas read
+    counts: Mapping[str, int]
+    services: int
+
+
+def shape_of(snapshot: Snapshot, plan: PlanView) -> Shape:
+    specs = {role.name: charged_fields(role.pod_spec) for role in snapshot.job.roles}
+    # The pods of a role that has started are in `used` already, or have done their work.
+    begun = {replica.role for replica in plan.record.started}
+    counts = {role: snapshot.needed(role) for role in specs if role not in begun}
+    return Shape(specs, counts, sum(counts.values()) if snapshot.job.has_replica_services else 0)
+
+
+class Demand:
+    """What a job needs, from its templates and from what refusals have shown."""
+
+    def __init__(self, shape: Shape, defaults: PodDefaults) -> None:
+        specs, self._counts, self._services = shape
+        self.pods = {role: pod_usage(with_defaults(spec, defaults)) for role, spec in specs.items()}
         self.digest = hashlib.sha256(msgspec.json.encode(self.pods, order="sorted")).hexdigest()[:8]
 
     def of(self, name: str, quota: Quota, wait: QuotaWait | None) -> Amounts:

@@ -226,6 +226,8 @@ class Executor:
             is_first = refusal != before and not any(t.refusal for t in self._tries.values())
             level = logging.WARNING if is_first else logging.DEBUG
             log.log(level, "cannot %s %s %s: %s", *target, error, extra=log_fields(job))
+            if refusal and isinstance(action, Create):
+                action = Create({})  # a refusal can stand for days, and a manifest can be large
             self._tries[target] = _Try(action, number, _next_try_time(number), refusal)
             return False
         finally:

@@ -18,6 +18,7 @@ from drawbar.model.runs import Answer, Answers, Orders, Runs
 from drawbar.monitor_client.forwarded import Forwarded, opened
 from drawbar.monitor_client.session import ANSWER_SECONDS, REPEAT_SECONDS, OrderSession
 from drawbar.operator.observe.job_cache import Wake, key_of, log_fields
+from drawbar.operator.observe.large_jobs import outline
 from drawbar.operator.observe.monitor_listener import Tunnels
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 10.0  # well within a supervisor's wait
@@ -53,7 +54,7 @@ class OrderSender:
             self._sent = Answers(orders.order, self._now())
             self._changed.set()
             self._changed = asyncio.Event()
-        job = structs.replace(job, roles=(), runtime="")  # so that no old version stays in memory
+        job = outline(job)  # the tunnel outlasts this pass
         for uid, pod in wanted.items():
             if uid not in self._tasks:
                 self._tasks[uid] = asyncio.create_task(self._follow(job, pod))

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from drawbar.model.job import Job
 from drawbar.operator.observe.job_cache import JobKey, Wake, key_of
+from drawbar.operator.observe.large_jobs import outline
 
 MAX_IN_FLIGHT = 64
 # An admission webhook can hold a create for many seconds. These limits keep connections free for
@@ -92,7 +93,7 @@ class PodCreationPermit:
         """Whether the job has the permit. If not, it is queued, and woken when it gets it."""
         if not self._task or self._task.done():
             self._is_granted = self._is_queued = False
-            self._task = asyncio.create_task(self._hold(job))
+            self._task = asyncio.create_task(self._hold(outline(job)))
             await asyncio.sleep(0)
             self._is_queued = True
         return self._is_granted

@@ -1,19 +1,25 @@
 """Watches jobs of every served kind, and caches them by namespace and UID."""
 
+import hashlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Raw, Struct, structs
 
 from drawbar.apis.base import Api
+from drawbar.apis.registry import api_of
 from drawbar.kube.cache import Cache
 from drawbar.kube.client import Client
+from drawbar.kube.errors import Conflict
 from drawbar.kube.resources import Resource
+from drawbar.lifecycle.policies.quota_line import Waiter, waiter_of
 from drawbar.model.job import Job
 from drawbar.model.pod import Metadata
+from drawbar.operator.observe.large_jobs import LARGE_BYTES, LargeJobs, outline
 
 # A job's namespace and UID. An owner reference from another namespace must match nothing.
 JobKey = tuple[str, str]
@@ -22,31 +28,30 @@ Wake = Callable[[JobKey], None]
 log = logging.getLogger(__name__)
 
 
-class SpecVersion(Struct, frozen=True, rename="camel"):
-    """Equal for two versions of a job that differ only in their status."""
-
-    uid: str
-    generation: int = 0
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-    deletion_timestamp: str | None = None
-
-
-class _Metadata(SpecVersion, frozen=True, kw_only=True):
+class _Metadata(Struct, rename="camel"):
     name: str
     namespace: str
+    uid: str
     resource_version: str
+    generation: int = 0
+    labels: Raw = Raw()
+    annotations: Raw = Raw()
+    deletion_timestamp: str | None = None
 
 
 class _Header(Struct):
     metadata: _Metadata
+    spec: Raw = Raw()
     status: Any = None
 
 
-class StoredJob(Struct, frozen=True):
-    job: Job
+class StoredJob(Struct, frozen=True, kw_only=True):
+    job: Job  # of a large one only the outline, except as `JobCache.whole` gives it
     version: str  # its resourceVersion
-    spec_version: SpecVersion
+    spec_version: bytes  # equal for two versions that differ only in their status
+    digest: bytes  # of that, and of the runtime in its status
+    size: int
+    waiter: Waiter | None = None
     fault: str = ""  # why the spec could not be read, in which case `job` has none
 
 
@@ -80,9 +85,11 @@ class JobCache:
         namespace: str | None,
         *,
         wake: Wake,
-        on_stored: Callable[[Job], None],
+        on_stored: Callable[[StoredJob], None],
         on_gone: Callable[[Job], None],
     ) -> None:
+        self._client = client
+        self._large = LargeJobs()
         self._wake = wake
         self._on_stored = on_stored
         self._on_gone = on_gone
@@ -109,19 +116,53 @@ class JobCache:
             if condition(stored.job):
                 self._wake(key)
 
+    @asynccontextmanager
+    async def whole(self, key: JobKey) -> AsyncIterator[StoredJob | None]:
+        """The job as a pass needs it. Raises NoRoom, or Conflict if the watch is behind."""
+        stored = self._jobs.get(key)
+        if not stored or stored.size <= LARGE_BYTES or stored.fault:
+            yield stored
+            return
+        with self._large.room_for(stored.size):
+            if not (job := self._large.get(stored.digest)):
+                cache, named = self.caches[stored.job.kind.name], stored.job
+                body = await self._client.get(cache.resource, named.namespace, named.name)
+                fresh = self._read(api_of(named.kind), body)
+                if fresh.digest != stored.digest:
+                    raise Conflict(409, "Conflict", "the job has changed")
+                job = fresh.job
+            yield structs.replace(stored, job=structs.replace(job, status=stored.job.status))
+
     def _decode(self, api: Api, body: bytes) -> StoredJob:
+        stored = self._read(api, body)
+        is_large = stored.size > LARGE_BYTES
+        return structs.replace(stored, job=outline(stored.job)) if is_large else stored
+
+    def _read(self, api: Api, body: bytes) -> StoredJob:
         header = _HEADER.decode(body)
-        metadata = header.metadata
-        spec_version = SpecVersion(*(getattr(metadata, f) for f in SpecVersion.__struct_fields__))
-        known = self._jobs.get((metadata.namespace, metadata.uid))
-        status = api.read_status(header.status)
+        metadata, status = header.metadata, api.read_status(header.status)
         runtime = status.memory.runtime if status.memory else ""
-        if known and (known.spec_version, known.job.runtime) == (spec_version, runtime):
-            job = structs.replace(known.job, status=status)
-            return structs.replace(known, job=job, version=metadata.resource_version)
+        marks = metadata.labels, metadata.annotations
+        state = f"{metadata.uid} {metadata.generation} {metadata.deletion_timestamp}"
+        spec_version = _digest(state.encode(), *map(bytes, marks))
+        digest = _digest(spec_version, runtime.encode())
+        size = sum(map(len, (header.spec, *marks, runtime)))
+        stored = partial(
+            StoredJob,
+            version=metadata.resource_version,
+            spec_version=spec_version,
+            digest=digest,
+            size=size,
+        )
+        known = self._jobs.get((metadata.namespace, metadata.uid))
+        known = known if known and known.digest == digest else None
+        if known and known.fault:
+            return stored(job=structs.replace(known.job, status=status), fault=known.fault)
         try:
-            job = api.read(msgspec.json.decode(body))
-            return StoredJob(job, metadata.resource_version, spec_version)
+            job = self._large.get(digest) if size > LARGE_BYTES else known and known.job
+            job = structs.replace(job or api.read(msgspec.json.decode(body)), status=status)
+            if size > LARGE_BYTES:
+                self._large.put(digest, job, size)
         except Exception as error:
             job = Job(
                 kind=api.kind,
@@ -132,7 +173,12 @@ class JobCache:
                 status=status,
             )
             log.exception("cannot read the job", extra=log_fields(job))
-            return StoredJob(job, metadata.resource_version, spec_version, describe_error(error))
+            return stored(job=job, fault=describe_error(error))
+        with suppress(
+            Exception
+        ):  # this runs in the watch of all jobs; the job's own pass reports it
+            return stored(job=job, waiter=waiter_of(job))
+        return stored(job=job)
 
     def _changed(self, old: StoredJob | None, new: StoredJob | None) -> None:
         if old and not (new and new.job.uid == old.job.uid):
@@ -140,5 +186,9 @@ class JobCache:
             self._on_gone(old.job)
         if new:
             self._jobs[key_of(new.job)] = new
-            self._on_stored(new.job)
+            self._on_stored(new)
             self._wake(key_of(new.job))
+
+
+def _digest(*parts: bytes) -> bytes:
+    return hashlib.sha256(b"\0".join(parts)).digest()

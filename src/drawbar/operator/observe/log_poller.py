@@ -19,6 +19,7 @@ from drawbar.model.observed import Output
 from drawbar.model.pod import Pod
 from drawbar.model.settings import Settings, read_settings
 from drawbar.operator.observe.job_cache import Wake, log_fields
+from drawbar.operator.observe.large_jobs import outline
 from drawbar.operator.observe.pollers import PodReader, Poller
 
 MAX_ATTACHED = 8  # of one job; each holds a connection through the API server
@@ -128,7 +129,8 @@ class LogPoller(Poller):
         wait = self._read_at + max(interval, _MIN_INTERVAL_SECONDS) - self._reader.monotonic()
         if (due := max(self._due, time.time() + wait)) > time.time():
             return due
-        self._start(job, self._read(job, _trainers(job, pods), 0 if is_urgent else limit / 2))
+        trainers, job = _trainers(job, pods), outline(job)
+        self._start(job, self._read(job, trainers, 0 if is_urgent else limit / 2))
         return None
 
     def cancel(self) -> None:

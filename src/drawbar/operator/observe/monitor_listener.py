@@ -20,6 +20,7 @@ from drawbar.model.pod import Pod
 from drawbar.monitor_client.forwarded import Forwarded, ask, connected
 from drawbar.monitor_client.session import ANSWER_SECONDS, Answer
 from drawbar.operator.observe.job_cache import Wake, key_of, log_fields
+from drawbar.operator.observe.large_jobs import outline
 from drawbar.operator.observe.readings import PacedReadings, Turns
 
 _TUNNELS_PER_SECOND = 40
@@ -66,7 +67,7 @@ class MonitorListener:
 
     def listen(self, job: Job, wanted: Listening | None) -> None:
         uid = wanted.lead.metadata.uid if wanted else ""
-        job = structs.replace(job, roles=(), runtime="")  # so that no old version stays in memory
+        job = outline(job)  # the tunnel outlasts this pass
         if uid != self._lead_uid:
             self.cancel()
             self._lead_uid, self.heard = uid, Heard(uid) if wanted else None

@@ -21,6 +21,7 @@ from drawbar.model.job import Job
 from drawbar.model.observed import PodEvent
 from drawbar.model.pod import Pod
 from drawbar.operator.observe.job_cache import Wake, key_of, log_fields
+from drawbar.operator.observe.large_jobs import outline
 
 _MAX_PODS_POLLED = 8
 _FIRST_INTERVAL_SECONDS = 3.0
@@ -152,6 +153,7 @@ class EventPoller(Poller):
         self._polled_uids = uids
         if now < self._due:
             return self._due
+        job = outline(job)
         self._start(job, self._read(job, wanted))
         return None
 

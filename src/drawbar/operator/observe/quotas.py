@@ -14,11 +14,11 @@ from msgspec import Struct
 from drawbar.kube.cache import Cache
 from drawbar.kube.client import Client
 from drawbar.kube.resources import LIMIT_RANGES, RESOURCE_QUOTAS, Resource
-from drawbar.lifecycle.policies.quota_line import Line, wait_of
+from drawbar.lifecycle.policies.quota_line import Line
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest
 from drawbar.model.quotas import Claims, PodDefaults, Quota, read_quota
-from drawbar.operator.observe.job_cache import Wake, log_fields
+from drawbar.operator.observe.job_cache import StoredJob, Wake, log_fields
 
 _BATCH_SECONDS = 0.05  # each pod that comes or goes changes a quota
 
@@ -74,12 +74,16 @@ class Quotas:
         for namespace in self._lines:
             self._reread(namespace)
 
-    def note_job(self, job: Job) -> None:
-        if wait_of(job) and job.namespace not in self._lines:
+    def note_job(self, stored: StoredJob) -> None:
+        job, waiter = stored.job, stored.waiter
+        if not waiter:
+            self.forget_job(job)
+            return
+        if job.namespace not in self._lines:
             self._lines[job.namespace] = Line()
             self._reread(job.namespace)
         try:
-            self._change(job.namespace, lambda line: line.put(job))
+            self._change(job.namespace, lambda line: line.put(waiter))
         except Exception:  # this runs in the watch of all jobs; the job's own pass reports it
             log.exception("cannot tell what the job needs of quotas", extra=log_fields(job))
             self.forget_job(job)
