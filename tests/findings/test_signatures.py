@@ -99,3 +99,31 @@ def test_the_error_line(output, line):
 
 def test_no_reason_is_an_alias_of_another():
     assert len(Reason) == len(Reason.__members__)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "RuntimeError: DataLoader timed out after 120 seconds",
+        "subprocess.TimeoutExpired: Command '['ffmpeg']' timed out after 30 seconds",
+        "redis.exceptions.TimeoutError: socket timeout",
+        "ImportError: libgomp.so.1: cannot allocate memory in static TLS block",
+        "KeyError: 429",
+        'RuntimeError: a.cu(3): error: argument of type "int" is incompatible',
+    ],
+)
+def test_an_error_that_only_has_the_words_of_a_known_one(line):
+    assert recognise(line) is Reason.ReplicaFailed
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients.",
+        "torch.distributed.DistStoreError: Socket Timeout",
+        "RuntimeError: Socket Timeout",
+        "RuntimeError: Timed out waiting 1800000ms for send operation to complete",
+    ],
+)
+def test_a_wait_for_peers_is_known_without_the_name_of_a_transport(line):
+    assert recognise(line) is Reason.PeerTimeout

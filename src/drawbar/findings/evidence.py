@@ -18,9 +18,9 @@ def best_output(log: str, message: str) -> str:
         return from_log
     # The container wrote the message itself, or its monitor wrote the uncaught exception.
     told, logged = read_cause(from_message), read_cause(from_log)
-    if logged and not (told and told.is_certain and not _says_more(logged, told, from_log)):
-        return from_log
-    return from_message
+    if told and told.is_certain:
+        return from_log if logged and _says_more(logged, told, from_log) else from_message
+    return from_log if logged and logged.is_certain else from_message
 
 
 def _says_more(logged: Cause, told: Cause, log: str) -> bool:
@@ -37,7 +37,7 @@ def _says_more(logged: Cause, told: Cause, log: str) -> bool:
 def is_end_of(log: str, message: str) -> bool:
     """Whether the message is the kubelet's copy of the log's end."""
     pairs = zip(_last_lines(log), _last_lines(message), strict=False)
-    return all(logged.endswith(copied) for logged, copied in pairs)
+    return all(logged.endswith(copied) and bool(copied) == bool(logged) for logged, copied in pairs)
 
 
 def _last_lines(text: str) -> list[str]:

@@ -81,17 +81,14 @@ def test_a_log_is_asked_for_by_its_pod_container_and_restart():
     assert [source.key for source in asked(world)] == [LogKey(uid, "pytorch", 0)]
 
 
-CAUGHT = "KeyError: Caught KeyError in DataLoader worker process 0."
-
-
 @pytest.mark.parametrize(
     ("log", "message", "expected"),
     [
         (OUT_OF_MEMORY + SUMMARY, SUMMARY[4:], "Tried to allocate"),
         (OUT_OF_MEMORY, raised("KeyError: 'own'"), "KeyError: 'own'"),
         ("shard 7\n" + raised("KeyError: 'own'") + SUMMARY, raised("KeyError: 'own'"), "shard 7"),
-        (OUT_OF_MEMORY, raised(PEER_LOST), "Tried to allocate"),
-        (raised(CAUGHT) + "Original " + raised("KeyError: 'own'"), raised(CAUGHT), "'own'"),
+        (raised("ConnectionError: tracker") + "step 1\n" * 30, "loss diverged", "loss diverged"),
+        ("step 1\nstep 2\n", "数据集损坏", "数据集损坏"),
         (OUT_OF_MEMORY, "step 12 of 90", "Tried to allocate"),
         ("loading\n", "the licence has expired", "the licence has expired"),
         ("", "exec failed", "exec failed"),

@@ -52,7 +52,8 @@ _SIGNATURES = {
     ],
     Reason.DataLoaderKilled: _any("dataloader worker", near="signal: killed|exited unexpectedly$"),
     Reason.OutOfMemory: [
-        *_any("can't allocate memory", "cannot allocate memory", "std::bad_alloc"),
+        *_any("can't allocate memory", "std::bad_alloc"),
+        *_any("cannot allocate memory", near="memory(?! in static tls)"),
         *_any("defaultcpuallocator: not enough memory", "node running low on memory"),
         *_any("memoryerror", near=r"^(?:[\w.]*_array)?memoryerror\b"),
     ],
@@ -66,7 +67,7 @@ _SIGNATURES = {
         *_any("no such file", "permission denied", near=r"\bexec[: ]|^\S*env: "),
     ],
     Reason.BadArguments: [
-        *_any(": error: ", near=r": error: (?:unrecognized arg|argument |ambiguous option)"),
+        *_any(": error: ", near=r": error: (?:unrecognized arg|argument (?!of )|ambiguous option)"),
         *_any("the following arguments are required", "flags parsing error"),
         *_any("arguments are not used by the hfargumentparser", "could not consume arg"),
         *_any("error: no such option", "error: missing option", "error: missing argument"),
@@ -74,7 +75,9 @@ _SIGNATURES = {
     ],
     Reason.RateLimited: [
         *_any("too many requests", "toomanyrequests", "rate limit exceeded", "(slowdown)"),
-        *_any("429", near=r"429 client error|(?:error|status|code)\W{1,3}429\b|many 429"),
+        *_any(
+            "429", near=r"429 client error|(?:(?:\b|http)error|status|code)\W{1,3}429\b|many 429"
+        ),
     ],
     Reason.AccessDenied: [
         *_any("gatedrepoerror", "gated repo", "nocredentialserror", "unable to locate credentials"),
@@ -93,9 +96,12 @@ _SIGNATURES = {
         *_any("permission denied", near=r"permission denied(?! \((?:publickey|password)|, please)"),
     ],
     Reason.PeerTimeout: [
-        *_any("collective operation timeout", "client socket has timed out", "socket timeout"),
+        *_any("collective operation timeout", "client socket has timed out"),
+        *_any("socket timeout", near=r"(?:runtime|dist\w+)error: socket timeout"),
         *_any("wait timeout after", "rendezvoustimeouterror", "failed to pass monitoredbarrier"),
-        *_any("timed out ", near=r"timed out (?:waiting|after) \d+ ?(?:ms|seconds)"),
+        *_any(
+            "timed out ", near=r"\d+ ?(?:ms|seconds) (?:for (?:send|recv) op|waiting for clients)"
+        ),
         *_any("timed out initializing process group", "barrier timed out"),
         *_any("deadline_exceeded", near=rf"{_TRANSPORT}|barrier|registertask"),
         *_any("timeout", "timed out", near=rf"(?:{_TRANSPORT}).*(?<![_=])time(?:d )?out(?![_=])"),
