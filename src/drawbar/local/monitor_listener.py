@@ -93,8 +93,9 @@ class MonitorListener:
         return was_awaited or is_news(before, self.heard) or self.readings is not known
 
     def _fail(self) -> None:
+        heard = self.heard or Heard(self._lead_uid)
         self.close()
-        self.heard = Heard(self._lead_uid, is_lost=True)
+        self.heard = heard.after_loss(time.time(), is_lost=True)
         self._failures += 1
         self.due = time.time() + backoff(
             self._failures, _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS

@@ -52,6 +52,13 @@ class Heard(Struct, frozen=True):
     time: float = 0.0  # when the report came. Its ages count back from this.
     direct: tuple[Report, ...] | None = None  # of `Listening.others`; None until they were asked
     is_lost: bool = False  # the last try at connecting has failed
+    progress_time: float = 0.0  # when a connection ended, if the job was then making progress
+
+    def after_loss(self, now: float, *, is_lost: bool) -> "Heard":
+        report = self.report
+        was_moving = report is not None and report.progress is not None and report.stuck is None
+        last = self.progress_time if report is None else now if was_moving else 0.0
+        return Heard(self.lead_uid, is_lost=is_lost, progress_time=last)
 
     @property
     def is_notable(self) -> bool:

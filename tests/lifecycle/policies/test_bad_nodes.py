@@ -89,6 +89,15 @@ def test_a_pod_that_has_nowhere_else_to_go_is_moved_once_and_its_node_is_not_bla
     assert (told.count("TryingOtherNodes"), told.count("NodeAvoided")) == (1, 0)
 
 
+@pytest.mark.parametrize(("output", "pods"), [("", 1), (ECC, 4)])
+def test_only_a_gpu_fault_costs_the_empty_dir_that_the_kubelet_would_keep(output, pods):
+    world, uids = job(workers=0, pod_spec={"volumes": [{"name": "a", "emptyDir": {}}]}), set()
+    for _ in range(4):
+        uids.add(world.pod("master-0")["metadata"]["uid"])
+        world.wait(5).exit("master-0", 1, output).restart("master-0").recover()
+    assert len(uids) == pods
+
+
 def test_a_laptop_is_never_blamed():
     world = World(pytorch(policy="OnFailure"))
     ports = {replica: 2000 + n for n, replica in enumerate(world.job.replicas())}

@@ -161,6 +161,19 @@ def test_progress_in_silence_is_no_stall(answer, reasons):
     assert [failure.reason for failure in hear(world, **answer).status.failures] == reasons
 
 
+@pytest.mark.parametrize(
+    ("last", "reasons"), [(Report(progress=0.1), []), (stuck(12), ["Stalled"])]
+)
+def test_a_silent_job_gets_the_whole_time_out_again_when_its_tunnel_is_lost(last, reasons):
+    world = hear(running(stall_timeout="5m"), last).wait(299)
+    for is_lost in (False, True):
+        world.facts["monitor"] = world.facts["monitor"].after_loss(world.now, is_lost=is_lost)
+    world.facts["output"] = Output(0, world.wait(2).now)
+    assert [failure.reason for failure in world.settle().status.failures] == reasons
+    world.facts["output"] = Output(0, world.wait(300).now)
+    assert [failure.reason for failure in world.settle().status.failures] == ["Stalled"]
+
+
 def test_each_hang_is_announced_also_after_a_time_out_and_so_is_its_end():
     world = running(hang_timeout="1m")
     progress, local, followed = Progress(job_of(world), world.now), [], []

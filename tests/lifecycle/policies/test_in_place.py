@@ -275,3 +275,19 @@ def test_no_exit_is_held_in_a_group_that_has_a_pod_with_no_monitor():
     world.first = uids(world)
     assert world.exit("master-0", 1).pod("master-0")["status"]["phase"] == "Failed"
     assert "job-worker-0 has no monitor" in why_new_pods(world)
+
+
+@pytest.mark.parametrize(
+    ("fields", "why"),
+    [
+        ({"lifecycle": {"postStart": {"exec": {"command": ["mount-bucket"]}}}}, "postStart hook"),
+        ({"command": ["sh", "-c", "python a.py; pkill -f board"]}, "kills other processes"),
+        ({"command": ["sh", "-c", "ps | grep board | xargs kill"]}, "kills other processes"),
+    ],
+)
+def test_a_container_that_cannot_start_again_as_it_began_gets_a_new_pod(fields, why):
+    job = monitored_job("OnFailure", settings=IN_PLACE)
+    job["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0] |= fields
+    world = Supervised(job, SITE).run().wait(60)
+    world.first = uids(world)
+    assert why in why_new_pods(world.exit("master-0", 1, KEY_ERROR))

@@ -25,6 +25,7 @@ _START = f'"${_PREFIX}FOLDER/start.sh"'
 _SCRIPT = f'[ ! -r {_START} ] || . {_START}; [ $# = 0 ] || exec "$@";'
 _SHELL_SCRIPTS = {sh: f'[ $# = 0 ] || set -- {sh} -c "$@"; {_SCRIPT}' for sh in ("sh", "bash")}
 _MESSAGE_PATH = "/dev/termination-log"
+_KILLS_OTHERS = ("pkill", "killall", "killpg", "kill 0", "kill -- -")
 _NEED_PROCESS_1 = ("init", "systemd", "s6-svscan")
 
 
@@ -59,6 +60,12 @@ def can_wrap(container: Manifest) -> bool:
         return False
     mounts = container.get("volumeMounts") or ()
     return not any(m.get("name") == VOLUME or m.get("mountPath") == FOLDER for m in mounts)
+
+
+def kills_others(command_line: str) -> bool:
+    """Whether `start.sh` runs the command with no supervisor, as its clean-up could hit itself."""
+    has_word = any(word in command_line for word in _KILLS_OTHERS)
+    return has_word or ("grep" in command_line and "kill" in command_line)
 
 
 def wrap(container: Manifest, link: Link) -> Manifest:

@@ -80,7 +80,7 @@ def last_progress(snapshot: Snapshot, plan: PlanView) -> float:
     """When the monitor last saw the job make progress, or 0."""
     heard = _heard(snapshot, plan)
     age = heard.report.progress if heard.report else None
-    return 0.0 if age is None else heard.time - age
+    return heard.progress_time if age is None else heard.time - age
 
 
 def awaits_report(snapshot: Snapshot, plan: PlanBuilder, since: float) -> bool:

@@ -14,6 +14,7 @@ from drawbar.common.text import listed
 from drawbar.findings.catalogue import Reason
 from drawbar.lifecycle.builder import PlanBuilder, PlanView, finished_work
 from drawbar.lifecycle.objects import gate
+from drawbar.lifecycle.objects.monitor_command import kills_others
 from drawbar.lifecycle.policies import bad_nodes
 from drawbar.lifecycle.snapshot import Snapshot
 from drawbar.lifecycle.state import runs
@@ -162,6 +163,11 @@ def _obstacle(
         lacking = [r for r in bare if not plan.current[r].pod.metadata.annotations.monitor_port]
         what = "has no monitor" if lacking else "was made before the job asked for it"
         return f"{snapshot.names[(lacking or bare)[0]]} {what}"
+    for role in (snapshot.roles[name] for name in dict.fromkeys(r.role for r in members)):
+        if (role.trainer.get("lifecycle") or {}).get("postStart"):
+            return f"the postStart hook of {role.name} would not run again"
+        if kills_others(role.command_line) and not snapshot.site.loopback:
+            return f"the command of {role.name} kills other processes, and so has no supervisor"
     if why := _edited(snapshot, plan, kept) or _gave_up(snapshot, plan, members):
         return why
     has_tripped = _lasted(plan) < AT_ONCE_SECONDS and not plan.status.failures[-1].disruption

@@ -12,6 +12,7 @@ from msgspec import structs
 from drawbar.common.backoff import backoff
 from drawbar.findings.catalogue import Reason
 from drawbar.findings.failures import describe
+from drawbar.findings.nodes import is_hardware_fault
 from drawbar.lifecycle.builder import PlanBuilder, PlanView
 from drawbar.lifecycle.policies import bad_nodes, in_place, rejections, retry_budget
 from drawbar.lifecycle.snapshot import Snapshot
@@ -213,7 +214,10 @@ def _recover_replica(snapshot: Snapshot, plan: PlanBuilder, new: NewFailure) -> 
             return
         _count(snapshot, plan, failure, times)
     pods = [plan.current[replica].pod] if replica in plan.current else []
-    if new.crash and not bad_nodes.must_leave(snapshot, plan, pods):
+    volumes = snapshot.roles[replica.role].pod_spec.get("volumes") or ()
+    # Moving it is only a trial, which is not worth a checkpoint that the kubelet would keep.
+    stays = any("emptyDir" in each for each in volumes) and not is_hardware_fault(failure)
+    if new.crash and (stays or not bad_nodes.must_leave(snapshot, plan, pods)):
         plan.record.crashes[replica] = new.crash
     else:
         _replace(snapshot, plan, replica)

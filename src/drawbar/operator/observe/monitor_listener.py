@@ -113,7 +113,11 @@ class MonitorListener:
             self._open = None
             # Proxies close long connections, and one new try may make up for that.
             failures = 0 if time.monotonic() - began > _STEADY_SECONDS else failures + 1
-            self._set(job, Heard(self._lead_uid, is_lost=failures > 0))
+            heard, now = (
+                self.heard or Heard(self._lead_uid),
+                time.time() + self._tunnels.client.clock_offset,
+            )
+            self._set(job, heard.after_loss(now, is_lost=failures > 0))
             pause = backoff(max(failures, 1), _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
             await asyncio.sleep(pause * random.uniform(0.8, 1))
 
