@@ -6,6 +6,7 @@ import hashlib
 import pytest
 
 from drawbar.apis.registry import APIS, lint_job, read_job
+from drawbar.model.code import Code
 from drawbar.model.site import Site
 from tests.frameworks.test_trainjob import GPUS, JOB_SET, objects, patch
 from tests.support.jobs import env_of
@@ -348,6 +349,13 @@ def test_tune_run_gets_its_recipe_and_the_runtimes_paths(nodes, resources, args,
     (container,) = objects(job, its_runtime)["node-0-0"]["spec"]["containers"]
     assert " ".join(container["command"]) == f"tune run {words} output_dir=/out"
     assert container["args"] == args
+
+
+def test_tune_run_is_started_with_the_requirements():
+    job = trainjob(1, uses=TUNER, command=["tune", "run"])
+    job["metadata"]["annotations"] = Code("code", parts=1, requirements="r.txt").annotation
+    (container,) = objects(job, runtime(name=TUNER))["node-0-0"]["spec"]["containers"]
+    assert container["command"][:3] == ["/drawbar-requirements/run", "tune", "run"]
 
 
 @pytest.mark.parametrize(("name", "words"), [("shared", "names no model"), (TUNER, "LoRA")])

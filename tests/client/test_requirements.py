@@ -8,8 +8,10 @@ import sys
 import pytest
 import yaml
 
+from drawbar.apis.registry import read_job
 from drawbar.common.merge import merged
 from drawbar.installer import install
+from drawbar.model.code import code_of
 from tests.client.test_submit import SUBMIT, files_in, pod_of
 from tests.local.project import said
 from tests.support.apiserver import free_ports
@@ -161,3 +163,20 @@ def test_a_failed_install_is_explained(drawbar, tmp_path, files, has_index, caus
     assert cause in finding.message
     assert advice in finding.remedy
     assert world.state == "Failed"
+
+
+def test_a_program_in_the_image_keeps_its_working_directory(drawbar, tmp_path):
+    write_files(tmp_path, {"job.json": json.dumps(pytorch(0, Master=role(command=["./train"])))})
+    flags = "--dry-run", "--requirements", "requirements.txt"
+    *_, job = yaml.safe_load_all(drawbar("submit", "job.json", *flags).stdout)
+    pod = read_job(job).roles[0].pod_spec
+    (trainer,), installer = pod["containers"], pod["initContainers"][-1]
+    assert (trainer.get("workingDir"), installer["workingDir"]) == (None, "/code")
+    assert [mount["mountPath"] for mount in trainer["volumeMounts"]] == ["/drawbar-requirements"]
+    assert not code_of(read_job(job)).has_program  # so a rerun is the same
+
+
+@pytest.mark.parametrize("login", ["me:hunter2", "hunter2"])
+def test_an_index_with_a_login_gets_a_warning_that_does_not_repeat_it(drawbar, login):
+    warned = drawbar(*WITH, "--env", f"PIP_INDEX_URL=https://{login}@index.example").stderr
+    assert "will see PIP_INDEX_URL" in warned and "hunter2" not in warned

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 
 import pytest
@@ -83,11 +84,18 @@ def test_a_project_goes_through_the_trainer_a_lost_rank_and_a_rerun(researcher, 
     arguments = ["--output", "/models", "--steps", 100, "--lr", "0.01"]
     you("submit", "-m", "sums.train", *flags, "--", *arguments)
     you.until(lambda: (models / "sums/checkpoint-20/trainer_state.json").exists())
+    you.until(lambda: re.search(r"sums .* Running .* \d+% .* \d\.\d+", you("list").stdout))
+    you.follow("exec", "sums", "--", "python", "-c", "import pace")
     cluster.signal(you.namespace, "sums-worker-1")
     assert "sums Succeeded" in you.follow("wait", "sums").stdout
 
     assert "rank 0 of 2: lr 0.01, from the start" in you("logs", "sums", "--previous").stdout
     assert "rank 1 of 2: lr 0.01, from checkpoint-" in you("logs", "sums").stdout
+
+    you.follow("cp", "sums:/models/sums/final", "model")
+    saved = (models / "sums/final/model.safetensors").read_bytes()
+    assert (tmp_path / "model/model.safetensors").read_bytes() == saved
+    shutil.rmtree(tmp_path / "sums")  # a rerun needs none of the files here
 
     again = you.follow("rerun", "sums", "--follow", "--", "--lr", "0.003").stdout
     assert "rank 1 of 2: lr 0.003, from the start" in said(again, "worker-1")

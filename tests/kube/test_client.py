@@ -87,6 +87,15 @@ async def test_a_paged_list_has_each_object_once(client, proxy, namespace, expir
     assert [each.code for each in proxy.seen("get")] == [200, 410 if expired else 200, 200]
 
 
+@pytest.mark.long
+async def test_a_page_that_is_too_large_is_asked_for_in_smaller_ones(client, proxy, namespace):
+    for number in range(40):
+        await client.create(CONFIG_MAPS, namespace, config_map(f"a{number}", big="x" * 1_000_000))
+    listing = await client.list(CONFIG_MAPS, namespace, decode=len, page_size=64)
+    assert len(listing.items) == 40
+    assert len(proxy.seen("get")) == 4  # the one that was given up, and three of 16
+
+
 async def test_metadata_only_leaves_the_content_behind(client, namespace):
     await client.create(CONFIG_MAPS, namespace, config_map("a", big="x"))
     async with client.watch(CONFIG_MAPS, namespace, metadata_only=True) as events:

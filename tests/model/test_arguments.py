@@ -20,7 +20,7 @@ from tests.support.jobs import manifest, pytorch, role
         ("--lr 0.1", "--lr-decay 2", "--lr 0.1 --lr-decay 2"),
         ("--shift -1 --fast", "--shift -.5e-3 --fast", "--shift -.5e-3 --fast"),
         ("fit data.csv --lr 1", "--lr 2", "fit data.csv --lr 2"),
-        ("model=big +lr=0.1", "lr=0.01 seed=2", "model=big lr=0.01 seed=2"),
+        ("model=big +lr=0.1", "lr=0.01 seed=2", "model=big +lr=0.01 seed=2"),
         ("--config a.yaml lr=1", "--config b.yaml", "--config b.yaml lr=1"),
         ("--set a=1 --set b=2", "--set b=3 --set c=4", "--set a=1 --set b=3 --set c=4"),
         ("--sizes 1 2 --fast", "--sizes 3 4", "--sizes 3 4 --fast"),
@@ -71,6 +71,7 @@ def test_the_arguments_are_what_follows_the_program(command, args, shown):
         (["python a.py", "--x 1"], "", True, ["python a.py"]),
         (["", "--x 1"], "--x 2", False, ["", "--x 2"]),
         (["sh -c", "'python a.py'"], "python b.py", True, ["python b.py"]),
+        (["mpirun -n 2 /bin/pi"], "mpirun -n 4 /bin/pi", True, ["mpirun -n 4 /bin/pi"]),
         ([""], "python b.py", True, ["python b.py"]),
     ],
 )
@@ -91,6 +92,15 @@ def test_a_change_that_has_no_sure_place_is_refused(command, words, advice):
     job = job_with(command)
     with pytest.raises(Uneditable, match=advice):
         with_arguments(job, read_job(job), words.split(), replace=False)
+
+
+@pytest.mark.parametrize(
+    "command", ["mpirun -np 2 /bin/perf -b 8", "torchrun --nnodes 2 /bin/go a"]
+)
+def test_replacing_the_arguments_never_drops_a_program_that_is_not_recognised(command):
+    job = job_with(command)
+    with pytest.raises(Uneditable, match="give the whole command"):
+        with_arguments(job, read_job(job), ["-b", "16"], replace=True)
 
 
 def test_only_the_launcher_of_an_mpi_job_is_changed():

@@ -43,6 +43,8 @@ def main():
     )
     trainer = Trainer(model=new_model(), args=settings, train_dataset=examples())
     checkpoint = last_checkpoint(folder)
+    if checkpoint and os.environ.get("DRAWBAR_ATTEMPT", "0") == "0":
+        raise SystemExit(f"{folder} holds an earlier run; delete it, or choose another --name")
     start = checkpoint.name if checkpoint else "the start"
     print(f"rank {settings.process_index} of {settings.world_size}: lr {args.lr}, from {start}")
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))

@@ -1,5 +1,7 @@
 """Packs the code that `drawbar submit` sends, and says what goes and what stays."""
 
+from msgspec import structs
+
 from drawbar.cli.errors import stop_on, warn
 from drawbar.cli.job_from_args import BuiltJob
 from drawbar.client.submit import pack
@@ -21,7 +23,14 @@ def pack_code(built: BuiltJob, *, has_folder: bool) -> Bundle | None:
     files = [file for file in packed.files if file.path != INSTALLER]
     size = pack.format_size(sum(len(file.data) for file in files))
     what = files[0].path if len(files) == 1 else counted(len(files), "file")
-    note(f"Code: {what} ({size}), in {FOLDER}.")
+    if has_folder or (script and script.path):
+        note(f"Code: {what} ({size}), in {FOLDER}.")
+        moved = {role.trainer.get("workingDir") for role in built.job.roles}
+        for folder in sorted(filter(None, moved - {FOLDER})):
+            warn(f"the working directory is {FOLDER}, where the code is, and not {folder}")
+    else:
+        note(f"Requirements: {what} ({size}). The code is the image's.")
+        code = structs.replace(code, layout=structs.replace(code.layout, has_program=False))
     if packed.secrets:
         note(f"Left out as likely secrets: {listed(sorted(packed.secrets), 20)}.")
     if packed.ignored:
@@ -36,9 +45,6 @@ def pack_code(built: BuiltJob, *, has_folder: bool) -> Bundle | None:
         )
     if unused := packed.unused_requirements:
         note(f"{unused} is sent, and nothing installs it. To do so, add --requirements {unused}.")
-    moved = {role.trainer.get("workingDir") for role in built.job.roles}
-    for folder in sorted(filter(None, moved - {FOLDER})):
-        warn(f"the working directory is {FOLDER}, where the code is, and not {folder}")
     for warning in packed.warnings:
         warn(warning)
     return code

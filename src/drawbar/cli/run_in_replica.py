@@ -21,6 +21,7 @@ from drawbar.client.tasks import cancelling
 from drawbar.kube import process as channels
 from drawbar.kube.errors import KubeError
 from drawbar.kube.process import NoProgram, NotStarted, Process
+from drawbar.model.code import with_command
 from drawbar.terminal.streams import STDERR, STDOUT
 
 _STDIN = 0
@@ -44,9 +45,11 @@ async def run_in_replica(
     has_input = not os.isatty(_STDIN) or _is_in_foreground()
     has_terminal = has_input and all(map(os.isatty, (_STDIN, STDOUT.descriptor)))
     words, where = command or _SHELL, name_of(job, replica)
+    role = job.role(replica.role)
+    whole = with_command(role.trainer, words) if container.name == role.container else words
     try:
         async with (
-            execute(connection, container, words, stdin=has_input, tty=has_terminal) as process,
+            execute(connection, container, whole, stdin=has_input, tty=has_terminal) as process,
             _raw_terminal(process) if has_terminal else contextlib.nullcontext(),
         ):
             if has_input:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
@@ -15,6 +15,7 @@ from drawbar.cli.errors import stop, stop_on, warn
 from drawbar.client.connection import Connection
 from drawbar.client.submit import create
 from drawbar.client.submit.code import Bundle
+from drawbar.client.submit.requirements import PASSWORD
 from drawbar.common.merge import merged
 from drawbar.common.text import listed
 from drawbar.kube.errors import KubeError
@@ -40,7 +41,7 @@ class Submission:
         others: Sequence[Manifest],
         code: Bundle | None,
         namespace: str | None,
-        variables: Iterable[str],
+        variables: Mapping[str, str],
     ) -> None:
         self._terminal = Terminal()
         self._supplied = [o for o in others if o.get("kind") in create.SUPPLIED]
@@ -49,7 +50,10 @@ class Submission:
         self._manifest, self._code = merged(manifest, self._place), code
         self._job = read_job(self._manifest, others)
         self._objects()  # report their errors before connecting
-        if exposed := list(filter(_SECRET_VARIABLE.search, variables)):
+        exposed = [
+            n for n, v in variables.items() if _SECRET_VARIABLE.search(n) or PASSWORD.search(v)
+        ]
+        if exposed:
             warn(f"all who can read the job will see {listed(exposed)}; keep secrets in a Secret")
         if rest := sorted({str(o.get("kind")) for o in others} - set(create.SUPPLIED)):
             warn(f"the file's {listed(rest)} will not be created; use `kubectl apply` for that")

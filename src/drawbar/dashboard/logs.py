@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Iterable
 
 from drawbar.client.connection import Connection, NotAllowed
+from drawbar.client.logs.bars import BarFollower
 from drawbar.client.logs.kept import NotKept, earlier_output, kept_output
 from drawbar.client.logs.merging import (
     LogLine,
@@ -16,6 +17,8 @@ from drawbar.client.logs.merging import (
     read_logs,
     selected_replicas,
 )
+from drawbar.client.tasks import cancelling
+from drawbar.client.watching import watch_job
 from drawbar.common.backoff import backoff
 from drawbar.common.text import head, printable
 from drawbar.dashboard.board import RETRY_SECONDS, UPDATE_SECONDS, Board
@@ -32,6 +35,42 @@ _LONGEST_RETRY_SECONDS = 60.0
 
 
 async def show_logs(
+    board: Board, job: Job, selection: Selection, attempt: int | None, channel: Channel
+) -> None:
+    bar = _show_bar(board.connection.within(job.namespace), job, selection, channel)
+    async with cancelling([asyncio.create_task(bar)]):
+        await _show_lines(board, job, selection, attempt, channel)
+
+
+async def _show_bar(
+    connection: Connection, job: Job, selection: Selection, channel: Channel
+) -> None:
+    """Without the right to attach, a bar appears in the log once its line ends."""
+    latest = sent = ("", "")
+
+    def show(replica: str, text: str) -> None:
+        nonlocal latest
+        latest = replica, printable(text)
+
+    async def watch() -> None:
+        async with contextlib.aclosing(watch_job(connection, job, with_pods=True)) as views:
+            async for view in views:
+                bars.update(view)
+
+    async def quietly(work: Awaitable[None]) -> None:
+        with contextlib.suppress(KubeError):
+            await work
+
+    bars = BarFollower(connection, selection, show)
+    async with cancelling([asyncio.create_task(quietly(each)) for each in (watch(), bars.run())]):
+        while True:
+            await asyncio.sleep(UPDATE_SECONDS)
+            if latest != sent:
+                sent = latest
+                await channel.send("bar", replica=sent[0], text=sent[1])
+
+
+async def _show_lines(
     board: Board, job: Job, selection: Selection, attempt: int | None, channel: Channel
 ) -> None:
     """After a failure it begins again, so that no note outlasts that. The page drops repeats."""

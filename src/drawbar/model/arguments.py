@@ -15,6 +15,7 @@ from drawbar.model.shell import commands_of, script_of
 _FLAG = re.compile(r"--?[^\W\d][^\s=]*(?==|$)")
 _SETTING = re.compile(r"[+~]{0,2}([^\W\d][\w./@-]*)=")  # as Hydra and torchtune take them
 _SHELL_ARGUMENTS = re.compile(r"\$[@*]|\$\{[@*]\}")
+_LAUNCHERS = ("mpirun", "mpiexec", "horovodrun", "torchrun", "deepspeed", "launch")
 _SCRIPT_ENDINGS = (".py", ".sh")
 
 
@@ -29,6 +30,11 @@ class Call(Struct, frozen=True):
         """How to write `$`. The kubelet and torchrun each turn `$$` into `$`."""
         is_torchrun = any(PurePosixPath(word).name == "torchrun" for word in self.start)
         return "$$$$" if is_torchrun else "$$"
+
+    @property
+    def includes_program(self) -> bool:
+        """Whether the arguments are a launcher's, with a program somewhere among them."""
+        return bool(self.start) and PurePosixPath(self.start[-1]).name in _LAUNCHERS
 
     @property
     def arguments(self) -> list[str]:
@@ -109,7 +115,10 @@ def with_changes(old: Sequence[str], new: Sequence[str]) -> list[str]:
     for change in changes:
         at = places.get((change.key, change.values))
         if at is not None and all(count[change.key] == 1 for count in counts):
-            options[at] = change
+            first, was = change.words[0], options[at].words[0]
+            # Hydra needs the `+` of a key that is not in the config.
+            plus = "" if first[0] in "+~" else was[: len(was) - len(was.lstrip("+"))]
+            options[at] = _Option(change.name, [plus + first, *change.words[1:]], change.values)
         else:
             options.append(change)
     return [*(word for each in options for word in each.words), *old[end:]]

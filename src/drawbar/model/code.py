@@ -42,7 +42,7 @@ _UNPACK = (
 )
 _INSTALL = 'command -v python3 > /dev/null && exec python3 "$@"; exec python "$@"'
 _LIKE_TRAINER = ("image", "imagePullPolicy", "securityContext")
-_SETTINGS = ("workingDir", "env", "envFrom", "volumeMounts")
+_VARIABLES = ("env", "envFrom")
 
 
 class Code(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -54,6 +54,7 @@ class Code(Struct, frozen=True, rename="camel", omit_defaults=True):
     executable: tuple[int, ...] = ()  # indexes into `paths`
     parts: Annotated[int, Meta(ge=0, le=MAX_PARTS)] = 0
     requirements: str = ""  # the path of the file to install
+    has_program: bool = True  # or it is only what pip needs, and the program is the image's
 
     @property
     def annotation(self) -> dict[str, str]:
@@ -84,7 +85,8 @@ class Code(Struct, frozen=True, rename="camel", omit_defaults=True):
         """Set fields of a pod's spec and its training container, which must be copies."""
         # A job that was saved from a cluster brings the mounts of its old code along.
         theirs = _not_ours(trainer.get("volumeMounts", ()))
-        trainer.update(workingDir=FOLDER, volumeMounts=[*self._mounts(), *theirs])
+        in_code = {"workingDir": FOLDER, "volumeMounts": [*self._mounts(), *theirs]}
+        trainer |= in_code if self.has_program else {"volumeMounts": [self._mounts()[-1], *theirs]}
         if trainer.get("command"):
             trainer["command"] = own_command(trainer["command"])
         pod["volumes"] = [*_not_ours(pod.get("volumes", ())), *self._volumes()]
@@ -95,7 +97,9 @@ class Code(Struct, frozen=True, rename="camel", omit_defaults=True):
         if self.requirements and (command := trainer.get("command")):
             words = ["sh", INSTALLER, literal(self.requirements), _ENVIRONMENT, command[0]]
             step = _step(INSTALL_CONTAINER, pod, trainer, _INSTALL, *words)
-            steps.append(step | {key: trainer[key] for key in _SETTINGS if key in trainer})
+            steps.append(
+                step | {key: trainer[key] for key in _VARIABLES if key in trainer} | in_code
+            )
             trainer["command"] = [_IN_ENVIRONMENT, *command]
         if steps or pod.get("initContainers"):
             pod["initContainers"] = steps
@@ -169,7 +173,9 @@ def _mounted_code(pod: Manifest) -> Code | None:
             return Code(name, paths, executable)
         case {"projected": {"sources": [{"configMap": {"name": str(name)}}, *more]}}:
             owner = name.removesuffix("-part-1")
-            return Code(owner, parts=1 + len(more), requirements=requirements)
+            mounts = (each.get("volumeMounts") for each in pod.get("containers", ()))
+            is_used = any(_named(each, _WORKING_VOLUME) for each in mounts)
+            return Code(owner, parts=1 + len(more), requirements=requirements, has_program=is_used)
     return None
 
 

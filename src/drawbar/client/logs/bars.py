@@ -27,6 +27,8 @@ _LONGEST_PAUSE_SECONDS = 300.0
 _STALL_SECONDS = 3.0
 _LONGEST_LINE = 4096
 
+_attachments: list[Attachment] = []  # the dashboard has one for each tab
+
 
 class UnfinishedLines:
     """The last line of each stream of output, while it has no line feed."""
@@ -116,16 +118,23 @@ def _dropped_on_stall(attached: Attachment) -> Iterator[Callable[[], None]]:
         if not has_ended:
             attached.drop()  # the event loop is blocked, as by a pager that reads no more
 
-    def suspend(*_: object) -> None:
-        attached.drop()
-        signal.signal(signal.SIGTSTP, before)
-        os.kill(os.getpid(), signal.SIGTSTP)
-
-    before = signal.signal(signal.SIGTSTP, suspend)
+    if not _attachments:
+        signal.signal(signal.SIGTSTP, _suspend)
+    _attachments.append(attached)
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield alive.set
     finally:
         has_ended = True
         alive.set()
-        signal.signal(signal.SIGTSTP, before)
+        _attachments.remove(attached)
+        if not _attachments:
+            signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+
+
+def _suspend(*_: object) -> None:
+    for attached in _attachments:
+        attached.drop()
+    signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+    os.kill(os.getpid(), signal.SIGTSTP)
+    signal.signal(signal.SIGTSTP, _suspend)

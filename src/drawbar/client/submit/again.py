@@ -75,7 +75,8 @@ def with_arguments(
         command = own_command(trainer.get("command") or ())
         if job.runtime_ref and "args" not in trainer and (args := _runtime_args(job, command)):
             trainer["args"] = args
-        if call := call_of(trainer):
+        call = call_of(trainer)
+        if call := None if call and replace and call.includes_program else call:
             if words and not (replace or is_named(words[0])):
                 raise Uneditable(
                     f"{words[0]!r} is not a flag or KEY=VALUE, so its place is not known; give "
@@ -87,8 +88,8 @@ def with_arguments(
             whole, command = list(map(literal, words)), list(words)
         else:
             raise Uneditable(
-                f"the arguments of {job.name} are inside a shell's script, its image or its "
-                "runtime; give the whole command, as in: --replace -- python train.py --lr 0.1"
+                f"the arguments of {job.name} are among a launcher's, or inside a shell's script, "
+                "its image or its runtime; give the whole command, as in: --replace -- python train.py --lr 0.1"
             )
         # The words stay in `command` or in `args`, as they were.
         size = min(len(command), len(call.start)) if call and trainer.get("args") else len(whole)

@@ -14,7 +14,8 @@ _MAX_FILES = 50
 _OUTSIDE = ".drawbar/requirements"  # where those go that are not in the code's folder
 _OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links)\b)[ =]*(.+)")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_PASSWORD = re.compile(r"://[^/\s:@]*:(?!\$\{)[^/\s@]+@")
+# In a URL, as USER:PASSWORD@ or as TOKEN@. pip fills in a ${VARIABLE} itself.
+PASSWORD = re.compile(r"://[^/\s:@]*:(?!\$\{)[^/\s@]+@|https?://(?!\$\{)[^/\s:@]+@")
 _OTHER_FORMATS = {
     (".toml", "setup.py", "setup.cfg"): "write `-e .` in a requirements.txt, and send --code",
     (".yaml", ".yml"): "list its packages in a requirements.txt",
@@ -65,7 +66,7 @@ def _read(file: Path, found: Requirements, named_by: str) -> None:
     found.files.append(path)
     for number, line in _lines(file, named_by):
         where = f"{file}:{number}"
-        found.has_password |= bool(_PASSWORD.search(line))
+        found.has_password |= bool(PASSWORD.search(line))
         option = _OPTION.fullmatch(line)
         flag, value = (option[1].lstrip("-")[0], _first_word(option[2])) if option else ("", line)
         if "${" in value or (not option and line.startswith("-")):

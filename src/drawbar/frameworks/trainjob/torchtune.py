@@ -9,6 +9,7 @@ from drawbar.common.spelling import shown
 from drawbar.frameworks.base import Peers
 from drawbar.frameworks.trainjob import processes
 from drawbar.frameworks.trainjob.setup import pod_of, setup_of, trainer_spec
+from drawbar.model.code import own_command, with_command
 from drawbar.model.job import Job, Role
 from drawbar.model.kind import Manifest
 
@@ -28,7 +29,9 @@ def is_asked_for(job: Job) -> bool:
 def problems(job: Job) -> Iterator[Diagnostic]:
     role = job.role(setup_of(job).trainer)
     if not is_asked_for(job):
-        if role.trainer.get("command") == COMMAND and not role.trainer.get("args"):
+        if own_command(role.trainer.get("command") or ()) == COMMAND and not role.trainer.get(
+            "args"
+        ):
             yield Diagnostic(
                 "spec.trainer.command",
                 "is `tune run`, which is completed only where a job with a torch runtime sets it; "
@@ -79,7 +82,8 @@ def template(role: Role, peers: Peers) -> Manifest:
         config += "_multinode" if role.replicas > 1 else ""
         endpoint = f"--rdzv_endpoint={peers.name(lead)}:{peers.port(lead)}"
         words = [endpoint, f"{recipe}_distributed", "--config", config]
-    container = {"name": role.container, "command": [*COMMAND, *words, *_paths(job, role)]}
+    command = with_command(role.trainer, [*COMMAND, *words, *_paths(job, role)])
+    container = {"name": role.container, "command": command}
     return merged(role.template, {"spec": {"containers": [container]}})
 
 
