@@ -1,5 +1,5 @@
 PYTHON ?= python3
-WORKERS ?= 4
+WORKERS ?= 5
 BIN := .venv/bin
 # tests/conftest.py forms the groups, and puts the longest first.
 PARALLEL = $(BIN)/pytest -q --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder

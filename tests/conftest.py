@@ -21,7 +21,7 @@ pytest_plugins = [
 # Each of these folders has a `server` of its own.
 _OWN_SERVER = ("operator", "install", "checks")
 # The longest groups, which start first so that none is left to run alone at the end.
-_FIRST = ("cluster", "operator", "crd_server", "install", "checks")
+_FIRST = ("cluster", "training_cluster", "operator", "crd_server", "install", "checks")
 
 
 def pytest_configure():
@@ -33,16 +33,15 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group(_group(item)))
-    slow = {_group(item) for item in items if _marks(item) & {"apiserver", "frameworks", "slow"}}
     training = {item.path for item in items if "frameworks" in _marks(item)}
+    groups = {item: _group(item, training) for item in items}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(groups[item]))
+    slow = {groups[item] for item in items if _marks(item) & {"apiserver", "frameworks", "slow"}}
 
     def turn(item):
-        group = _group(item)
-        rank = _FIRST.index(group) if group in _FIRST else len(_FIRST) + (group not in slow)
-        # The cluster's modules that mostly wait go first, while other workers can use the cores.
-        return rank, group == "cluster" and item.path in training
+        group = groups[item]
+        return _FIRST.index(group) if group in _FIRST else len(_FIRST) + (group not in slow)
 
     items.sort(key=turn)
 
@@ -64,10 +63,10 @@ def _marks(node):
     return {mark.name for mark in node.iter_markers()}
 
 
-def _group(item):
+def _group(item, training):
     """Tests that share a server go to one worker, so that it is started once."""
     if "cluster" in _marks(item):
-        return "cluster"
+        return "training_cluster" if item.path in training else "cluster"
     if "crd_server" in item.fixturenames:
         return "crd_server"
     folder = item.path.relative_to(item.config.rootpath).parts[1]

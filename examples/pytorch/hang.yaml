@@ -13,10 +13,9 @@ spec:
   runPolicy:
     backoffLimit: 1
   pytorchReplicaSpecs:
-    Worker:
-      replicas: 3
+    Master:
       restartPolicy: OnFailure
-      template:
+      template: &pod
         spec:
           containers:
             - name: pytorch
@@ -28,3 +27,7 @@ spec:
           volumes:
             - name: scratch
               emptyDir: {}
+    Worker:
+      replicas: 2
+      restartPolicy: OnFailure
+      template: *pod

@@ -1,6 +1,7 @@
 """`drawbar cp`, from real containers and from volumes whose job has ended."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -45,7 +46,8 @@ def volume(tmp_path_factory):
 def job(drawbar_cluster, submit, volume):
     """It runs as a user, under restricted Pod Security. Its Worker's image has no tar."""
     layer = {path: each for path, each in images.shell_layer().items() if path != "/bin/tar"}
-    drawbar_cluster.load_image(images.Image("localhost/no-tar:1", [layer]))
+    layer["/bin/sh"] = Path("/bin/dash").resolve()  # BusyBox's own shell has tar built in
+    drawbar_cluster.load_image(images.Image("localhost/no-tar:1", [images.python_layer(), layer]))
     user = {"runAsNonRoot": True, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}}
     fields = {
         "pod": {

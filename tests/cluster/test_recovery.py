@@ -85,6 +85,7 @@ def jobs(drawbar_cluster, submit, tmp_path_factory):
             stall_timeout(job, "none")
 
     mxnet = yaml.safe_load((EXAMPLES / "mxnet/job.yaml").read_text())
+    mxnet["metadata"]["annotations"] = {"drawbar/monitor": "false"}  # so the log must tell
     for spec in mxnet["spec"]["mxReplicaSpecs"].values():
         spec["template"]["spec"]["containers"][0]["command"] = ["python", "-c", MXNET_RAISES]
     environment("torch"), environment("mxnet")  # built before any clock starts
@@ -135,7 +136,8 @@ def test_training_resumes_and_ends_with_the_same_weights(jobs, name, reason, pod
 
 def test_pytorchs_own_last_words_are_known(jobs):
     job = jobs["gloo"]
-    assert job.wait_for("Failed")["reason"] == "PeerLost"
+    job.wait_for("Failed")
+    assert read_cause(job.logs("master-0")).reason is Reason.PeerLost
     timed_out, no_memory, _ = job.logs("worker-0").split("=====")
     assert read_cause(timed_out).reason is Reason.PeerTimeout, timed_out
     assert read_cause(no_memory).reason is Reason.SharedMemoryFull, no_memory

@@ -23,7 +23,8 @@ def test_follow_shows_a_bar_as_it_moves_and_prints_its_line_once(submit, tmp_pat
         job.release("master-0")
         watched.finish()
         assert saved.finish().stdout == "master-0 | began\nmaster-0 | all steps\n"
-    kept = [line.rstrip("\r").rpartition("\r\x1b[K")[2] for line in watched.shown.split("\n")]
+        shown = watched.shown
+    kept = [line.rstrip("\r").rpartition("\r\x1b[K")[2] for line in shown.split("\n")]
     assert [line for line in kept if "|" in line] == ["master-0 | began", "master-0 | all steps"]
     assert kept[-1] == ""
 

@@ -106,7 +106,8 @@ def test_a_job_waits_for_its_runtime_and_everyday_commands_serve_it(user):
     wait_for(user, "state", "Running")
     user.kubectl("delete", "trainingruntime", "shared")
     assert "conditions" not in status(user)
-    assert user.kubectl("get", "trainjobs").stdout.split()[6:10] == ["job", "Running", "2/2", "0"]
+    row = user.kubectl("get", "trainjobs", "--no-headers").stdout
+    assert row.split()[:4] == ["job", "Running", "2/2", "0"]
     assert "TrainJob job is Running, 2/2 ready" in command(user, "why", "trainjob/job").stdout
     assert "Running" in command(user, "list").stdout
 

@@ -19,7 +19,7 @@ def tunnel(*messages):
     async def send(_data):
         raise Unreachable("lost the connection")
 
-    return Tunnel(WebSocket(receive, send))
+    return Tunnel(WebSocket(receive, send, drop=lambda: None))
 
 
 @pytest.mark.parametrize("messages", [[b"\1connection refused"], []])

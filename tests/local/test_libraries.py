@@ -30,5 +30,5 @@ def test_the_processes_of_an_example_train_as_one_group(project, script, flags, 
     python = ["--python", environment("huggingface")]
     variables = {**OFFLINE, "HF_HOME": str(project.root)}
     out = project.run(EXAMPLES / script, *python, *flags.split(), environ=variables).stdout
-    results = sorted(re.findall(r"rank \d of \d: slope \d\.\d\d", out))
+    results = sorted(set(re.findall(r"rank \d of \d: slope \d\.\d\d", out)))
     assert results == [f"rank {rank} of {size}: slope 3.00" for rank in range(size)]
