@@ -32,6 +32,7 @@ def main():
         accelerator.print(f"epoch {epoch}: loss {loss.item():.6f}")
     rank, size = accelerator.process_index, accelerator.num_processes
     print(f"rank {rank} of {size}: slope {line.weight.item():.2f}\n", end="")  # as one write
+    accelerator.wait_for_everyone()  # or gloo can deadlock as it shuts down
     accelerator.end_training()
 
 

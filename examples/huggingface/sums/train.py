@@ -49,6 +49,8 @@ def main():
     print(f"rank {settings.process_index} of {settings.world_size}: lr {args.lr}, from {start}")
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     trainer.save_model(str(folder / "final"))
+    # Without this, gloo can deadlock as it shuts down just after an operation.
+    trainer.accelerator.wait_for_everyone()
     trainer.accelerator.end_training()
 
 
