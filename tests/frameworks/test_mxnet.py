@@ -63,3 +63,12 @@ def test_the_master_label_is_on_the_worker_that_logs_the_metrics():
 def test_problems(roles, remedy):
     (problem,) = read_job(manifest("MXJob", **roles)).problems
     assert remedy in str(problem)
+
+
+def test_a_new_scheduler_gives_its_peers_its_address_and_not_its_name():
+    roles = {name: role(1, "OnFailure") for name in ("Scheduler", "Server", "Worker")}
+    world = World(manifest("MXJob", **roles)).run().evict("scheduler-0").recover()
+    variables = {
+        each["name"]: each for each in world.pod("scheduler-0")["spec"]["containers"][0]["env"]
+    }
+    assert variables["DMLC_PS_ROOT_URI"]["valueFrom"]["fieldRef"]["fieldPath"] == "status.podIP"

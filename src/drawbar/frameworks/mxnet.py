@@ -35,7 +35,11 @@ class MXNet(Framework):
         scheduler = Replica("Scheduler", 0) if job.count("Scheduler") else None
         yield Variable("MX_CONFIG", _config(job, replica, peers))
         yield Variable("DMLC_PS_ROOT_PORT", peers.port(scheduler) if scheduler else 0)
-        yield Variable("DMLC_PS_ROOT_URI", peers.host(scheduler) if scheduler else "")
+        if replica == scheduler and replica in peers.aliases:
+            # It tells the others to connect again to this address, and DNS may hold its old one.
+            yield Variable("DMLC_PS_ROOT_URI", "status.podIP", from_field=True)
+        else:
+            yield Variable("DMLC_PS_ROOT_URI", peers.host(scheduler) if scheduler else "")
         yield Variable("DMLC_NUM_SERVER", job.count("Server"))
         yield Variable("DMLC_NUM_WORKER", job.count("Worker"))
         yield Variable("DMLC_ROLE", replica.role.lower())
