@@ -24,6 +24,7 @@ def batch(step, rank):
 def main():
     dist.init_parallel_env()
     rank = dist.get_rank()
+    paddle.seed(0)
     model = paddle.DataParallel(paddle.nn.Linear(FEATURES, 1))
     optimizer = paddle.optimizer.SGD(0.05, model.parameters())
 

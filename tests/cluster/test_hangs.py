@@ -129,6 +129,8 @@ def test_an_image_with_no_python_runs_and_is_told_how_to_get_the_monitor(jobs, c
 @pytest.mark.parametrize("first", range(0, len(hangs.CASES), AT_ONCE))
 def test_every_kind_of_hang_is_named(hanging, first, launcher):
     cases = list(itertools.islice(hangs.CASES, first, first + AT_ONCE))
+    if launcher.startswith("python"):  # its container ends with the rank, so the peers fail at once
+        cases = [case for case in cases if case != "exited"]
     started = {case: hanging(case, launcher, 2 if case == "chain" else 1) for case in cases}
     try:
         for case, job in started.items():

@@ -25,7 +25,8 @@ pytestmark = [pytest.mark.cluster, pytest.mark.long]
 WORDS = ["", "a b", "it's", '"q"', "a\nb\n", "*", "$(A)", "$$(A)", "$(UNKNOWN)", "$$", "é漢"]
 SHOWS = """
 import json, os, signal, sys
-own = {k: v for k, v in os.environ.items() if not k.startswith(("DRAWBAR", "MASTER", "PET_"))}
+added = "DRAWBAR", "KUBEFLOW_TRAINER_SERVER", "MASTER", "PET_"
+own = {k: v for k, v in os.environ.items() if not k.startswith(added)}
 own.pop("PYTHONPATH")
 handlers = [str(signal.getsignal(number)) for number in range(1, 32)]
 streams = [(os.isatty(n), os.readlink(f"/proc/self/fd/{n}").split(":")[0]) for n in range(3)]

@@ -126,7 +126,9 @@ def _extend(parent, key, items):
 
 
 def _prefixes(environment):
-    """The environment, and its interpreter's prefix unless the image has that already."""
+    """The environment, one that it extends, and its interpreter's unless the image has that."""
+    if base := next(environment.glob("lib/python*/site-packages/base.pth"), None):
+        return [environment, *_prefixes(Path(base.read_text().strip()).parents[2])]
     python = (environment / "bin/python").resolve()
     if python.exists() and python != Path(sys.executable).resolve():
         return [environment, python.parents[1]]
