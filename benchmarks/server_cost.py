@@ -18,9 +18,11 @@ from benchmarks.controllers import workloads
 from benchmarks.controllers.usage import cpu_seconds
 from drawbar.apis.crd_types import RULES
 from drawbar.apis.registry import APIS
+from drawbar.common.merge import merged
 from drawbar.lifecycle.actions import Create
 from drawbar.monitor import bundle
 from tests.support.apiserver import ApiServer
+from tests.support.jobs import UID
 from tests.support.monitored import SITE
 from tests.support.waiting import eventually
 from tests.support.world import World
@@ -51,7 +53,8 @@ def job_under(server, group, change):
 def children():
     """The last of each kind that the lifecycle makes for the job."""
     site = structs.replace(SITE, monitor_files=bundle.files())
-    world = World(workloads.pytorch_job("job", 4), site).settle()
+    job = merged(workloads.pytorch_job("job", 4), {"metadata": {"uid": UID}})
+    world = World(job, site).settle()
     made = (action.manifest for action in world.actions if isinstance(action, Create))
     return {manifest["kind"]: manifest for manifest in made}
 
