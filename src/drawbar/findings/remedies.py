@@ -168,7 +168,8 @@ _REMEDIES = {
     Reason.WaitingForLead: "Wait, if it is still saving or evaluating. If not, make its program "
     "exit when training ends, as the job holds its resources until then.",
     Reason.RestartedInNewPods: "The job goes on, and its next restart is tried in place again. "
-    "That needs the monitor and Python in every pod, and an operator that runs and may use pods/portforward.",
+    "That needs the monitor and Python in every pod, and an operator that runs and may use "
+    "pods/portforward.",
     Reason.EditNotApplied: "To apply it now, set {suspend} to true and then to false, or delete "
     "the job and apply it again. Either restarts every replica.",
     Reason.EditAfterEnd: "A job never runs again once it has ended. Delete the job and apply it "

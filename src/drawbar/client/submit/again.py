@@ -89,7 +89,8 @@ def with_arguments(
         else:
             raise Uneditable(
                 f"the arguments of {job.name} are among a launcher's, or inside a shell's script, "
-                "its image or its runtime; give the whole command, as in: --replace -- python train.py --lr 0.1"
+                "its image or its runtime; give the whole command, as in: "
+                "--replace -- python train.py --lr 0.1"
             )
         # The words stay in `command` or in `args`, as they were.
         size = min(len(command), len(call.start)) if call and trainer.get("args") else len(whole)
