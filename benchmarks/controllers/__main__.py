@@ -40,6 +40,7 @@ TIMED = {
     "many": races.many,
     "fairness": races.fairness,
     "cpu": costs.cpu,
+    "volume": costs.volume,
 }
 AUDITED = {"writes": costs.writes, "fleet": fleet}
 GROUPS = [*TIMED, *AUDITED, "cli"]

@@ -41,7 +41,7 @@ async def _race(
     rivals: tuple[str, ...] = (JOB_OPEN,),
 ) -> list[Row]:
     shape = f"{jobs:,} job{'s' * (jobs > 1)} of {size:,}"
-    pods = Row(f"All pods exist: {shape}", "s", rivals=rivals)
+    pods = Row(f"All pods exist: {shape}", "s", rivals=rivals, times=1.25)
     services = Row(f"All Services exist: {shape}", "s")
     succeeded = Row(f"Submit to Succeeded: {shape}", "s", rivals=(JOB_OPEN,))
     for name in settings.turns(label, DRAWBAR, JOB_OPEN, BARE, JOB_DEFAULT):

@@ -70,7 +70,8 @@ def _target(row: Row) -> str:
     if DRAWBAR not in row.samples:
         return ""
     if row.rivals:
-        return "≤ unthrottled" if row.rivals == (JOB_OPEN,) else "≤ Job controller"
+        rival = "unthrottled" if row.rivals == (JOB_OPEN,) else "Job controller"
+        return f"≤ {rival}" if row.times == 1 else f"≤ {row.times:g} times {rival}"
     if row.limit is None:
         return ""
     return f"≤ {row.limit:g} {row.unit}".strip() if row.limit else "none"

@@ -12,7 +12,8 @@ class Row:
     measure: str
     unit: str  # empty for a count
     limit: float | None = None  # the target: at most this,
-    rivals: tuple[str, ...] = ()  # or no more than the best of these
+    rivals: tuple[str, ...] = ()  # or no more than the best of these,
+    times: float = 1  # multiplied by this
     samples: dict[str, list[float]] = field(default_factory=dict)  # infinite if cut off
     cutoffs: dict[str, float] = field(default_factory=dict)
     note: str = ""
@@ -30,7 +31,8 @@ class Row:
     def bound(self) -> float | None:
         """None if there is no target, or the rival that sets it did not run."""
         if self.rivals and self.rivals[0] in self.samples:
-            return min(self.median(name) for name in self.rivals if name in self.samples)
+            best = min(self.median(name) for name in self.rivals if name in self.samples)
+            return self.times * best
         return self.limit
 
     @property
