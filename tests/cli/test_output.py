@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.local.project import Project, job
-from tests.support.broken_output import FAULTS, assert_lost_output, run_broken
+from tests.support.broken_output import FAULTS, assert_lost_output, run_broken, with_faults
 from tests.support.operator import DRAWBAR
 
 
@@ -18,10 +18,9 @@ def project(tmp_path):
     assert project.processes() == []
 
 
-@pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize(
-    "command",
-    [
+    ("command", "fault"),
+    with_faults(
         "--help",
         "--version",
         "manifests --crds",
@@ -29,7 +28,7 @@ def project(tmp_path):
         "convert job.yaml",
         "check job.yaml",
         "run job.yaml",
-    ],
+    ),
 )
 def test_lost_output_ends_every_command_alike(project, command, fault):
     done = run_broken(fault, 1, *command.split(), cwd=project.root, env=project.environ)

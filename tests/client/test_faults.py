@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.cli.test_everyday import Team
-from tests.support.broken_output import FAULTS, assert_lost_output, run_broken
+from tests.support.broken_output import assert_lost_output, run_broken, with_faults
 from tests.support.commands import Started, write_files
 from tests.support.fault_proxy import (
     BLACK_HOLE,
@@ -72,10 +72,9 @@ def errors_in(done):
     return [line for line in done.stderr.splitlines() if not line.startswith(routine)]
 
 
-@pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize(
-    "command",
-    [
+    ("command", "fault"),
+    with_faults(
         "list",
         "list -w",
         "why job",
@@ -86,7 +85,7 @@ def errors_in(done):
         "doctor",
         "dashboard --port 0",
         SUBMIT,
-    ],
+    ),
 )
 def test_lost_output_ends_every_command_alike(faulty, command, fault):
     assert_lost_output(fault, run_broken(fault, 1, *command.split()))

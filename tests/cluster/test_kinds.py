@@ -67,6 +67,7 @@ def test_tensorflow_trains_through_a_parameter_server(drawbar_cluster, submit):
 
 
 @pytest.mark.frameworks
+@pytest.mark.long
 def test_elastic_pytorch_grows_shrinks_and_takes_a_killed_agent_back(
     drawbar_cluster, submit, tmp_path
 ):

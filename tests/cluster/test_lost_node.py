@@ -2,6 +2,7 @@
 
 import pytest
 
+from drawbar.report.monitor import NOT_STARTED
 from tests.cluster.troubles import on, pytorch, report, settled, shell
 
 pytestmark = pytest.mark.cluster
@@ -55,7 +56,8 @@ def the_node_is_named_and_its_pod_is_left_alone(jobs):
     told = report(job)
     assert [row["state"] for row in told["replicas"]] == ["Running", "NodeLost"]
     assert "kubectl taint node node2 node.kubernetes.io/out-of-service" in told["remedy"]
-    assert told["unread"] == [
+    # The image has no Python, which is noted once the job has run for a while.
+    assert [note for note in told["unread"] if note != NOT_STARTED] == [
         "Cannot read the output of job-worker-0: node node2 has stopped reporting"
     ]
 

@@ -148,7 +148,8 @@ def test_why_names_the_mxnet_worker_that_raised_and_never_exited(jobs):
     assert "findings" not in job.wait_for("Running")
     workers = ("worker-0", "worker-1")
     (pod,) = job.until(lambda: [pod for pod in workers if "ValueError" in job.logs(pod)])
-    told = job.until(lambda: (told := report(job))["unread"] == [] and told)
+    told = job.until(lambda: len((told := report(job))["unread"]) == 1 and told)
+    assert told["unread"][0].startswith("The job has no monitor")
     assert told["culprit"] == f"{job.name}-{pod}", job.logs(pod)
     assert told["cause"].endswith("did not exit: ValueError: the shard has no labels")
     assert {row["state"] for row in told["replicas"]} == {"Running"}

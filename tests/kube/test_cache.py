@@ -103,6 +103,7 @@ async def test_it_follows_the_selected_objects_and_their_index(start, maps, chan
 
 
 async def test_a_malformed_object_or_failing_callback_affects_only_itself(start, maps, caplog):
+    caplog.set_level("WARNING", "drawbar.kube")
     maps.put("listed", "not a number")
     cache = await start(on_change=lambda *_: 1 / 0)
     maps.put("watched", "nor this")

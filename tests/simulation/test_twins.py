@@ -6,15 +6,16 @@ from tests.simulation.twins import Twins, outcome, play
 
 
 @pytest.mark.slow
-def test_a_history_ends_alike_however_seldom_the_operator_looks():
+@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=pytest.mark.long)])
+def test_a_history_ends_alike_however_seldom_the_operator_looks(count):
     seen = Counter()
-    for seed in range(400):
+    for seed in range(count):
         twins = play(seed)
         seen += twins.seen
         seen.update([outcome(twins.late).ending, twins.excuse or "alike"])
     for name in ("paused", "absent", "restarted", "Succeeded", "Failed"):
-        assert seen[name] >= 50, seen
-    assert seen["alike"] >= 320, seen
+        assert seen[name] >= count / 8, seen
+    assert seen["alike"] >= count * 0.8, seen
 
 
 class Forgetful(Twins):

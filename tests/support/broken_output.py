@@ -14,6 +14,19 @@ FAULTS = [pytest.param(FULL, marks=_NO_DEVICE), PIPE, CLOSED]
 _CAUSES = {FULL: "No space left on device", CLOSED: "it is closed"}
 
 
+def with_faults(*commands):
+    """Every pair. `make test` gives each command one fault, and leaves the rest to `test-long`."""
+    return [
+        pytest.param(
+            command,
+            fault,
+            marks=[_NO_DEVICE] * (fault == FULL) + [pytest.mark.long] * (turn != number % 3),
+        )
+        for number, command in enumerate(commands)
+        for turn, fault in enumerate((FULL, PIPE, CLOSED))
+    ]
+
+
 def run_broken(fault, descriptor, *args, **options):
     source, sink = os.pipe()
     os.close(source)

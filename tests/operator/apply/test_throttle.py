@@ -2,12 +2,15 @@
 
 import asyncio
 import time
-from types import SimpleNamespace
 
+from msgspec import structs
+
+from drawbar.apis.registry import read_job
 from drawbar.operator.apply.throttle import PodCreationPermit, WriteThrottle
+from tests.support.jobs import pytorch
 from tests.support.waiting import soon
 
-JOB = SimpleNamespace(namespace="ml", uid="1")
+JOB = structs.replace(read_job(pytorch()), namespace="ml", uid="1")
 
 
 def test_a_deferred_write_is_woken_once_when_pod_creation_ends():
@@ -36,8 +39,8 @@ async def test_pods_that_never_get_made_hold_nothing_back_for_long():
 async def test_jobs_past_a_namespaces_share_wait_in_order_and_leave_room_for_others():
     woken = []
     throttle = WriteThrottle(print)
-    jobs = [SimpleNamespace(namespace="ml", uid=str(number)) for number in range(35)]
-    jobs.append(SimpleNamespace(namespace="other", uid="35"))
+    jobs = [structs.replace(JOB, uid=str(number)) for number in range(35)]
+    jobs.append(structs.replace(JOB, namespace="other", uid="35"))
     permits = [PodCreationPermit(throttle, woken.append) for _ in jobs]
     answers = [await permit.try_acquire(job) for permit, job in zip(permits, jobs, strict=True)]
     assert answers == [True] * 32 + [False] * 3 + [True]
