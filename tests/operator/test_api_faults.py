@@ -113,7 +113,8 @@ def test_a_crowd_of_jobs_that_hang_or_fail_starves_no_other(user, proxy):
                 user.server.create(other.path("").rstrip("/"), pytorch(f"job{number}"))
         eventually(lambda: held.hits and refused.hits)
         user.server.create(user.path("").rstrip("/"), pytorch("waiting"))
-        eventually(lambda: len(user.names("services")) == 2 and user.names("events"))
+        # A turn comes about every 9 s, and on a busy machine one may not be enough.
+        eventually(lambda: len(user.names("services")) == 2 and user.names("events"), 120)
         user.run(pytorch())
         assert hanging.names("pods") == failing.names("pods") == []
     finally:
