@@ -11,7 +11,7 @@ import pytest
 from tests.local.project import job, said
 from tests.support.tools import unavailable
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]  # the cluster tests install it in an image
 ROOT = Path(__file__).parents[1]
 
 
@@ -50,7 +50,6 @@ def test_a_built_wheel_runs_a_job(folder):
     install_and_run(folder, wheel)
 
 
-@pytest.mark.long
 def test_an_install_from_git_runs_a_job(folder):
     if not (ROOT / ".git").exists():
         unavailable("this is not a Git checkout")

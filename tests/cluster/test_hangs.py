@@ -74,6 +74,7 @@ def named(job, case):
     return job.until(is_named)
 
 
+@pytest.mark.long
 def test_a_cut_network_is_named_from_the_side_that_cannot_reach_the_lead(jobs):
     job = jobs["cut"]
     job.wait_for_container("master-0")

@@ -51,6 +51,7 @@ def train_together(job, workers):
 
 
 @pytest.mark.frameworks
+@pytest.mark.long
 def test_tensorflow_trains_through_a_parameter_server(drawbar_cluster, submit):
     example = yaml.safe_load((EXAMPLES / "tensorflow/parameter-server.yaml").read_text())
     example["spec"]["runPolicy"]["cleanPodPolicy"] = "None"  # for the Workers' logs

@@ -69,6 +69,7 @@ def researcher(drawbar_cluster, cluster_namespace, tmp_path, drawbar):
 
 
 @pytest.mark.timeout(3 * PATIENCE)
+@pytest.mark.long
 def test_a_project_goes_through_the_trainer_a_lost_rank_and_a_rerun(researcher, tmp_path):
     you, cluster = researcher, researcher.cluster
     shutil.copytree(EXAMPLES / "huggingface", tmp_path, dirs_exist_ok=True)

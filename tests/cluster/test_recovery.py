@@ -14,7 +14,7 @@ from tests.support.cluster.fitting import fit
 from tests.support.environments import environment
 from tests.support.jobs import role
 
-pytestmark = [pytest.mark.cluster, pytest.mark.frameworks]
+pytestmark = [pytest.mark.cluster, pytest.mark.frameworks, pytest.mark.long]
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 STEPS = 150

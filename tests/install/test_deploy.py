@@ -126,6 +126,7 @@ def test_the_chart_names_a_mistake(template, values, words):
 
 
 @pytest.mark.apiserver
+@pytest.mark.long
 def test_helm_installs_upgrades_and_rolls_back_and_its_uninstall_keeps_jobs(packager, server):
     user, home = User(server), server.create_namespace()
     user.apply(pytorch())

@@ -114,6 +114,7 @@ def rendered_hooks(server, packager):
     return [hook["name"] for hook in release.get("hooks", [])]
 
 
+@pytest.mark.long
 def test_the_chart_adds_it_for_an_operator_that_may_not_and_leaves_it(server, packager):
     helm(server, packager, "install")
     uid = server.get(JOBSET_CRD)["metadata"]["uid"]

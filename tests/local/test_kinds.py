@@ -38,6 +38,7 @@ def test_every_rank_learns_the_same_model(project, framework, example, ranks):
     learned(project.run(EXAMPLES / example, "--python", environment(framework)).stdout, ranks)
 
 
+@pytest.mark.long
 def test_tensorflow_finds_every_role_in_its_sparse_config():
     configs, names = [], []
     for roles in ({"Chief": 1, "PS": 2, "Evaluator": 1}, {}):

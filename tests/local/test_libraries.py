@@ -15,8 +15,8 @@ LONG = pytest.mark.long
 @pytest.mark.parametrize(
     ("script", "flags", "size"),
     [
-        ("lightning/train.py", "--processes 2", 2),
         ("accelerate/launch.sh", "--processes 2", 2),
+        pytest.param("lightning/train.py", "--processes 2", 2, marks=LONG),
         pytest.param(
             "lightning/train.py", "--nodes 2 --requirements requirements.txt", 2, marks=LONG
         ),

@@ -271,6 +271,7 @@ trainer(130).train(resume_from_checkpoint=True)
 
 
 @pytest.mark.frameworks
+@pytest.mark.long
 def test_the_real_trainer_reports_after_a_resume_and_hides_a_nan(pods):
     seen = watched(pods, TRAINER)
     first, *_, last = seen

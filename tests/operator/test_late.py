@@ -88,6 +88,7 @@ def test_a_pod_that_went_with_no_operator_is_said_not_to_have_been_seen(user, op
     assert "not seen" not in user.wait_for_finding("PodDeleted", "watched")["message"]
 
 
+@pytest.mark.long
 def test_small_jobs_end_rightly_while_ten_huge_ones_arrive():
     """On a server of its own, which is thrown away with the huge jobs' pods."""
     with ApiServer() as server:

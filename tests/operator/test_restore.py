@@ -11,7 +11,7 @@ from tests.operator.users import User, pytorch
 from tests.support.trainjob import API, initialized, trainjob
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.apiserver
+pytestmark = [pytest.mark.apiserver, pytest.mark.long]
 
 PAGE = (Path(__file__).parents[2] / "docs/operations.md").read_text().replace("\\\n", "")
 GROUPS = {

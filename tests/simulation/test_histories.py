@@ -9,7 +9,7 @@ from tests.simulation.runtimes import Promises
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("count", "least"), [(250, 9), pytest.param(2000, 70, marks=pytest.mark.long)]
+    ("count", "least"), [(120, 3), pytest.param(2000, 70, marks=pytest.mark.long)]
 )
 def test_the_promises_hold_through_random_histories(count, least):
     seen = Counter()

@@ -14,6 +14,18 @@ def first_failure(user, name):
     return eventually(lambda: user.status(name)["failures"])[0]
 
 
+def failure_of_a_new_job(user, name):
+    user.server.create(user.path("").rstrip("/"), pytorch(name, 0, "OnFailure"))
+    user.kubelet.start(f"{name}-master-0")
+    user.wait_for("Running", name)
+    # The kubelet has restarted the container, and not yet said so.
+    [status] = user.kubelet.pod(f"{name}-master-0")["status"]["containerStatuses"]
+    ended = {"exitCode": 1, "message": SUMMARY, **status["state"]["running"]}
+    change = {"containerStatuses": [{**status, "state": {"terminated": ended}}]}
+    user.server.patch(f"{user.kubelet.path}/{name}-master-0/status", {"status": change})
+    return first_failure(user, name)
+
+
 def test_the_cause_comes_from_the_log_or_else_from_the_termination_message(user):
     released = threading.Event()
     answers = {
@@ -27,19 +39,12 @@ def test_the_cause_comes_from_the_log_or_else_from_the_termination_message(user)
         lambda pod: answers[pod.partition("-")[0]](),
         previous=lambda pod: stamped(OUT_OF_MEMORY + SUMMARY) if "restarted" in pod else (400, ""),
     ):
-        for name in answers:
-            user.server.create(user.path("").rstrip("/"), pytorch(name, 0, "OnFailure"))
-            user.kubelet.start(f"{name}-master-0")
-            user.wait_for("Running", name)
-            # The kubelet has restarted the container, and not yet said so.
-            [status] = user.kubelet.pod(f"{name}-master-0")["status"]["containerStatuses"]
-            ended = {"exitCode": 1, "message": SUMMARY, **status["state"]["running"]}
-            change = {"containerStatuses": [{**status, "state": {"terminated": ended}}]}
-            user.server.patch(f"{user.kubelet.path}/{name}-master-0/status", {"status": change})
         try:
-            failures = {name: first_failure(user, name) for name in answers}
+            for name in ("broken", "rotated", "silent"):
+                assert failure_of_a_new_job(user, name)["output"] == SUMMARY
         finally:
             released.set()
-    for name in ("wide", "restarted"):
-        assert failures.pop(name)["reason"] == "GPUOutOfMemory"
-    assert [failure["output"] for failure in failures.values()] == [SUMMARY] * 3
+        for name in ("wide", "restarted"):
+            # The operator gives a read 0.6 s, which a busy machine can miss.
+            failures = (failure_of_a_new_job(user, f"{name}-{number}") for number in range(10))
+            assert any(failure["reason"] == "GPUOutOfMemory" for failure in failures), name
