@@ -96,7 +96,12 @@ def test_ports_that_are_taken_are_bound_once_they_are_free(pods):
         assert ends_well(pods.start(WAITS, to=lead))
         process = pods.start(WAITS, to=lead)
         descriptors = Path(f"/proc/{eventually(lambda: agent_of(process))}/fd")
-        eventually(lambda: any("eventpoll" in str(d.readlink()) for d in descriptors.iterdir()))
+
+        def has_event_loop():
+            with contextlib.suppress(FileNotFoundError):  # one was closed meanwhile
+                return any("eventpoll" in str(d.readlink()) for d in descriptors.iterdir())
+
+        eventually(has_event_loop)
     eventually(lambda: missing(lead) == ())
     assert ends_well(process)
 

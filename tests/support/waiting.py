@@ -21,7 +21,9 @@ def eventually(fn, timeout=30.0, *, interval=0.05):
             cause = error
         if time.monotonic() > deadline:
             raise _timed_out(fn, timeout, cause or value) from cause
-        time.sleep(interval)
+        # Polling takes CPU from what is awaited, so a long wait looks less often.
+        waited = time.monotonic() - (deadline - timeout)
+        time.sleep(max(interval, min(waited / 8, 1)))
 
 
 async def soon(fn, timeout=30.0, *, interval=0.01):
