@@ -1,6 +1,7 @@
 """What a job's whole life costs, in requests and in the operator's CPU."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from benchmarks.controllers import usage
 from benchmarks.controllers.arena import Arena, Requests
@@ -10,6 +11,14 @@ from benchmarks.controllers.settings import Settings
 from benchmarks.controllers.turn import Batch, Turn
 
 SILENCE_SECONDS = 5  # longer than the operator holds back the status of a job of this size
+
+
+class _Load(NamedTuple):
+    title: str
+    label: str
+    jobs: int
+    size: int
+    per: int = 1  # the CPU is divided by this
 
 
 async def requests_of(
@@ -47,39 +56,41 @@ async def writes(arena: Arena, settings: Settings) -> list[Row]:
 
 
 async def cpu(arena: Arena, settings: Settings) -> list[Row]:
-    """The larger job is slow, so it runs less often."""
-    sizes = settings.count(500, 2), settings.count(5000, 20)
-    rows = [Row(f"Operator CPU for each pod: 1 job of {size:,}", "s") for size in sizes]
-    for row, size, rounds in zip(rows, sizes, (None, max(1, settings.rounds // 3)), strict=True):
-        for name in settings.turns(f"cpu at {size}", rounds=rounds):
-            async with arena.turn(name, f"cpu-{size}") as turn:
-                row.add(name, await _cpu_seconds(turn, Batch(1, size), settings) / size)
-    growth = Row(f"Operator CPU for each pod: {sizes[1]:,} against {sizes[0]:,}", "times", 1.3)
-    if rows[0].samples and rows[0].median(DRAWBAR):  # a tiny job may use under one clock tick
-        growth.add(DRAWBAR, rows[1].median(DRAWBAR) / rows[0].median(DRAWBAR))
-    return [*rows, growth]
+    small, large = settings.count(500, 2), settings.count(5000, 20)
+    loads = [
+        _Load(f"Operator CPU for each pod: 1 job of {size:,}", f"cpu-{size}", 1, size, per=size)
+        for size in (small, large)
+    ]
+    growth = Row(f"Operator CPU for each pod: {large:,} against {small:,}", "times", 1.3)
+    return await _compare_cpu(arena, settings, loads, growth)
 
 
 async def volume(arena: Arena, settings: Settings) -> list[Row]:
-    counts = settings.count(50), settings.count(500, 10)
-    rows = [Row(f"Operator CPU: {count:,} jobs of 4", "s") for count in counts]
-    for row, count, rounds in zip(rows, counts, (None, max(1, settings.rounds // 3)), strict=True):
-        for name in settings.turns(f"cpu for {count} jobs", rounds=rounds):
-            async with arena.turn(name, f"volume-{count}") as turn:
-                row.add(name, await _cpu_seconds(turn, Batch(count, 4), settings))
-    growth = Row(f"Operator CPU: {counts[1]:,} jobs against {counts[0]:,}", "times", 12)
-    if rows[0].samples and rows[0].median(DRAWBAR):
+    few, many = settings.count(50), settings.count(500, 10)
+    loads = [
+        _Load(f"Operator CPU: {count:,} jobs of 4", f"volume-{count}", count, 4)
+        for count in (few, many)
+    ]
+    growth = Row(f"Operator CPU: {many:,} jobs against {few:,}", "times", 12)
+    return await _compare_cpu(arena, settings, loads, growth)
+
+
+async def _compare_cpu(
+    arena: Arena, settings: Settings, loads: list[_Load], growth: Row
+) -> list[Row]:
+    """From submission to rest after success. The larger load is slow, so it runs less often."""
+    rows = [Row(load.title, "s") for load in loads]
+    for row, load, rounds in zip(rows, loads, (None, max(1, settings.rounds // 3)), strict=True):
+        for name in settings.turns(load.label, rounds=rounds):
+            async with arena.turn(name, load.label) as turn:
+                pid = turn.contestant.process.pid
+                before = usage.cpu_seconds(pid)
+                await turn.must_play(Batch(load.jobs, load.size), settings.patience)
+                await usage.at_rest(pid, seconds=1)
+                row.add(name, (usage.cpu_seconds(pid) - before) / load.per)
+    if rows[0].samples and rows[0].median(DRAWBAR):  # a tiny job may use under one clock tick
         growth.add(DRAWBAR, rows[1].median(DRAWBAR) / rows[0].median(DRAWBAR))
     return [*rows, growth]
-
-
-async def _cpu_seconds(turn: Turn, batch: Batch, settings: Settings) -> float:
-    """From submission to rest after success."""
-    pid = turn.contestant.process.pid
-    before = usage.cpu_seconds(pid)
-    await turn.must_play(batch, settings.patience)
-    await usage.at_rest(pid, seconds=1)
-    return usage.cpu_seconds(pid) - before
 
 
 def itemized(requests: Counter[str]) -> str:
