@@ -1,5 +1,6 @@
 """How the tests are divided among workers. Fixtures live in `tests/support`, by subject."""
 
+import gc
 import os
 import signal
 
@@ -25,7 +26,9 @@ _FIRST = ("cluster", "training_cluster", "operator", "crd_server", "install", "c
 
 
 def pytest_configure():
-    os.environ.setdefault("GOGC", "300")  # Kubernetes' programs take more memory, and less CPU
+    # Kubernetes' programs take less CPU with more memory, and with no threads that spin for work.
+    os.environ.setdefault("GOGC", "300")
+    os.environ.setdefault("GOMAXPROCS", "1")
     # A shell starts a background job with SIGINT ignored, and every child would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -44,6 +47,11 @@ def pytest_collection_modifyitems(items):
         return _FIRST.index(group) if group in _FIRST else len(_FIRST) + (group not in slow)
 
     items.sort(key=turn)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every test and module
+    gc.set_threshold(20_000)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -96,6 +96,7 @@ def test_the_mesh_refuses_a_range_of_ports(cluster, meshed_namespace):
         admitted(cluster, meshed_namespace, annotations={EXCLUDE: "1024-65535"})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("annotations", [{EXCLUDE: "82"}, {INCLUDE: "80,81"}])
 def test_captured_ports_are_served_from_loopback(cluster, meshed_namespace, annotations):
     script = """

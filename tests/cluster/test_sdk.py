@@ -1,7 +1,6 @@
 """Kubeflow's Python SDK, unmodified, against Drawbar on the real cluster."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -29,24 +28,12 @@ def train_a_function(cluster, namespace):
     )
 
 
-@pytest.fixture(scope="module")
-def scenes(drawbar_cluster):
-    """Both play at once, since they mostly wait."""
-    cluster = drawbar_cluster
-    one, other = namespaces = [cluster.create_namespace() for _ in range(2)]
-    with ThreadPoolExecutor() as pool:
-        yield {
-            "function": pool.submit(train_a_function, cluster, one),
-            "object": pool.submit(
-                with_sdk, "manage_an_object", cluster, other, image=images.SHELL_IMAGE
-            ),
-        }
-    for name in namespaces:
-        cluster.delete_namespace(name)
-
-
-def test_a_job_made_from_an_object_is_awaited_listed_updated_and_deleted(scenes):
-    seen = scenes["object"].result()
+def test_a_job_made_from_an_object_is_awaited_listed_updated_and_deleted(
+    drawbar_cluster, cluster_namespace
+):
+    seen = with_sdk(
+        "manage_an_object", drawbar_cluster, cluster_namespace, image=images.SHELL_IMAGE
+    )
     assert "is Failed" in seen.pop("failure")
     assert seen == {
         "running": ["created", "running"],
@@ -57,8 +44,9 @@ def test_a_job_made_from_an_object_is_awaited_listed_updated_and_deleted(scenes)
     }
 
 
-def test_a_function_trains_on_two_ranks_and_its_logs_are_read(scenes):
-    seen = scenes["function"].result()
+@pytest.mark.long
+def test_a_function_trains_on_two_ranks_and_its_logs_are_read(drawbar_cluster, cluster_namespace):
+    seen = train_a_function(drawbar_cluster, cluster_namespace)
     assert seen["states"] == ["created", "succeeded"]
     assert list(seen["master"]) == ["line-master-0"]
     assert "rank 0 of 2: slope 3.00, offset 1.00" in seen["master"]["line-master-0"]

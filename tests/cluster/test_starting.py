@@ -113,7 +113,8 @@ def test_a_pull_error_shows_on_the_job_and_gated_pods_can_be_deleted(jobs):
 @pytest.mark.parametrize("restart", ["Never", "OnFailure"])
 def test_an_image_with_no_shell_runs_without_the_gate_at_no_cost(jobs, restart):
     job = jobs[restart]
-    assert job.until(lambda: job.logs("worker-0")) == "rank 1\n"
+    # The first pods, which need a shell, have a log too until they are replaced.
+    job.until(lambda: job.logs("worker-0") == "rank 1\n")
     job.release("master-0")
     assert not job.wait_for("Succeeded").get("failures")
     assert "initContainers" not in job.pods()["worker-0"]["spec"]

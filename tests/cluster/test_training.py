@@ -19,8 +19,10 @@ PROXY = "istio-proxy"
 RANKS = {"pytorch": ["master-0", "worker-0"], "mxnet": ["worker-0", "worker-1"]}
 
 
-@pytest.fixture(scope="module")
-def jobs(drawbar_cluster, mesh, submit):
+@pytest.fixture
+def example(drawbar_cluster, mesh, submit):
+    """Submits an example. Several at once would starve one another on a small machine."""
+
     def example(framework, labels=None, mode=None):
         job = yaml.safe_load((EXAMPLES / framework / "job.yaml").read_text())
         if framework == "pytorch":
@@ -30,21 +32,11 @@ def jobs(drawbar_cluster, mesh, submit):
             job["spec"]["cleanPodPolicy"] = "None"
         if mode:
             job["metadata"]["annotations"] = {"drawbar/mesh": mode}
-        options = {"environment": environments[framework], "folder": EXAMPLES / framework}
+        packages = environment("torch" if framework == "pytorch" else framework)
+        options = {"environment": packages, "folder": EXAMPLES / framework}
         return submit(lambda name: fit(drawbar_cluster, name, job, spread=True, **options), labels)
 
-    environments = {"pytorch": environment("torch"), "mxnet": environment("mxnet")}
-    # As with an Istio older than native sidecars, the proxy is an ordinary container.
-    classic = {"annotations": {"sidecar.istio.io/nativeSidecar": "false"}}
-    roles = [shell_role("echo rank $RANK", metadata=classic) for _ in range(2)]
-    return {
-        **{(name, "untouched"): example(name, MESHED, "untouched") for name in RANKS},
-        **{(name, "no mesh"): example(name) for name in RANKS},
-        **{(name, "auto"): example(name, MESHED) for name in RANKS},
-        ("pytorch", "keep"): example("pytorch", MESHED, "keep"),
-        "classic": submit(shell_job(*roles, settings={"mesh": "keep"}), MESHED),
-        "alone": submit(manifest("PyTorchJob", Master=shell_role("netstat -ltn")), MESHED),
-    }
+    return example
 
 
 def trained(job, framework):
@@ -68,9 +60,10 @@ def proxied(job):
     return {name for name, pod in job.pods().items() if has_proxy(pod["spec"])}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("framework", RANKS)
-def test_an_example_trains_and_keeps_its_logs_until_it_is_deleted(jobs, framework):
-    job = jobs[framework, "no mesh"]
+def test_an_example_trains_and_keeps_its_logs_until_it_is_deleted(example, framework):
+    job = example(framework)
     trained(job, framework)
     job.until(lambda: set(job.phases().values()) == {"Succeeded"})
     assert "weights" in job.kubectl("logs", f"{job.name}-worker-0").stdout
@@ -80,8 +73,8 @@ def test_an_example_trains_and_keeps_its_logs_until_it_is_deleted(jobs, framewor
 
 
 @pytest.mark.parametrize("framework", RANKS)
-def test_in_a_mesh_the_same_manifest_trains_behind_a_fence(jobs, framework):
-    job = jobs[framework, "auto"]
+def test_in_a_mesh_the_same_manifest_trains_behind_a_fence(example, framework):
+    job = example(framework, MESHED)
     trained(job, framework)
     assert not proxied(job)
     assert "drawbar/mesh: keep" in job.events()["MeshBypassed"]
@@ -95,8 +88,9 @@ def test_in_a_mesh_the_same_manifest_trains_behind_a_fence(jobs, framework):
     job.delete()
 
 
-def test_untouched_pytorch_has_its_connections_reset_and_is_told_why(jobs):
-    job = jobs["pytorch", "untouched"]
+@pytest.mark.long
+def test_untouched_pytorch_has_its_connections_reset_and_is_told_why(example):
+    job = example("pytorch", MESHED, "untouched")
     job.wait_for("Failed")
     assert any("Connection reset by peer" in job.logs(rank) for rank in RANKS["pytorch"])
     assert "drawbar/mesh: untouched" in job.findings()["ProxyInjected"]["remedy"]
@@ -104,8 +98,9 @@ def test_untouched_pytorch_has_its_connections_reset_and_is_told_why(jobs):
     assert not job.objects("NetworkPolicy")
 
 
-def test_untouched_mxnet_hangs_with_every_pod_running_and_is_told_why(jobs):
-    job = jobs["mxnet", "untouched"]
+@pytest.mark.long
+def test_untouched_mxnet_hangs_with_every_pod_running_and_is_told_why(example):
+    job = example("mxnet", MESHED, "untouched")
     job.wait_for("Running")
     # The scheduler calls back once all have registered, and the proxy drops each of its tries.
     job.until(lambda: job.logs("worker-0", PROXY).count("inbound connection") > 20)
@@ -119,8 +114,9 @@ def test_untouched_mxnet_hangs_with_every_pod_running_and_is_told_why(jobs):
     job.delete()
 
 
-def test_keep_trains_beside_the_proxy_and_behind_a_fence(jobs):
-    job = jobs["pytorch", "keep"]
+@pytest.mark.long
+def test_keep_trains_beside_the_proxy_and_behind_a_fence(example):
+    job = example("pytorch", MESHED, "keep")
     trained(job, "pytorch")
     assert proxied(job) == {"master-0", "worker-0"}
     assert len(job.objects("NetworkPolicy")) == 1
@@ -128,8 +124,11 @@ def test_keep_trains_beside_the_proxy_and_behind_a_fence(jobs):
     job.until(lambda: set(job.phases().values()) == {"Succeeded"})
 
 
-def test_keep_succeeds_and_frees_its_pods_though_the_proxy_never_exits(jobs):
-    job = jobs["classic"]
+def test_keep_succeeds_and_frees_its_pods_though_the_proxy_never_exits(mesh, submit):
+    # As with an Istio older than native sidecars, the proxy is an ordinary container.
+    classic = {"annotations": {"sidecar.istio.io/nativeSidecar": "false"}}
+    roles = [shell_role("echo rank $RANK", metadata=classic) for _ in range(2)]
+    job = submit(shell_job(*roles, settings={"mesh": "keep"}), MESHED)
     job.wait_for("Succeeded")
     for rank, name in enumerate(["master-0", "worker-0"]):
         job.wait_for_container(name, PROXY, "terminated")
@@ -141,8 +140,8 @@ def test_keep_succeeds_and_frees_its_pods_though_the_proxy_never_exits(jobs):
     assert [counts.get("succeeded") for counts in status["replicaStatuses"].values()] == [1, 1]
 
 
-def test_a_lone_replica_keeps_its_proxy_which_starts_first(jobs):
-    job = jobs["alone"]
+def test_a_lone_replica_keeps_its_proxy_which_starts_first(mesh, submit):
+    job = submit(manifest("PyTorchJob", Master=shell_role("netstat -ltn")), MESHED)
     job.wait_for("Succeeded")
     assert ":15006" in job.logs("master-0")
     assert not job.objects("NetworkPolicy")

@@ -61,16 +61,6 @@ def mpi_example(cluster, namespace, image, library, **settings):
     return job
 
 
-@pytest.fixture(scope="module")
-def mpi_jobs(drawbar_cluster, submit, image):
-    return {
-        library: submit(
-            lambda name, which=library: mpi_example(drawbar_cluster, name, image, which)
-        )
-        for library in ("openmpi4", "openmpi5")
-    }
-
-
 @pytest.fixture
 def notebook(drawbar_cluster, cluster_namespace, image, tmp_path):
     """It has a researcher's rights: the role `edit`, in one namespace."""
@@ -94,10 +84,10 @@ def notebook(drawbar_cluster, cluster_namespace, image, tmp_path):
         process.kill()
 
 
+@pytest.mark.long
 def test_the_sdk_trains_on_two_nodes_through_a_killed_rank(
-    drawbar_cluster, cluster_namespace, notebook, mpi_jobs
+    drawbar_cluster, cluster_namespace, notebook
 ):
-    """The MPI jobs are asked for so that they run meanwhile."""
     cluster, namespace, running = drawbar_cluster, cluster_namespace, notebook()
     assert running["runtimes"] == SHIPPED
     assert running["steps"] == {"node-0": "Running", "node-1": "Running"}
@@ -118,9 +108,9 @@ def test_the_sdk_trains_on_two_nodes_through_a_killed_rank(
     eventually(lambda: not cluster.pods(namespace), 60)
 
 
-@pytest.mark.parametrize("library", ["openmpi4", "openmpi5"])
-def test_the_mpi_example_all_reduces_over_sshd(mpi_jobs, library):
-    job = mpi_jobs[library]
+@pytest.mark.parametrize("library", [pytest.param("openmpi4", marks=pytest.mark.long), "openmpi5"])
+def test_the_mpi_example_all_reduces_over_sshd(drawbar_cluster, submit, image, library):
+    job = submit(lambda name: mpi_example(drawbar_cluster, name, image, library))
     status = job.wait_for("Complete")
     output = job.logs("launcher-0-0")
     learned(output.replace("rank ", "| rank "), 4)

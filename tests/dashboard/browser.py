@@ -12,10 +12,11 @@ from tests.support.tools import unavailable
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 _PATIENCE_MS = 60_000
+_SHELL = "chromium-headless-shell"  # it opens a page with a sixth of the whole browser's CPU
 
 
 def _find_chromium():
-    names = ("chromium", "chromium-browser", "google-chrome")
+    names = (_SHELL, "chromium", "chromium-browser", "google-chrome")
     return os.environ.get("DRAWBAR_TEST_CHROMIUM") or next(
         filter(None, map(shutil.which, names)), ""
     )
@@ -25,7 +26,7 @@ def _find_chromium():
 def chromium():
     if not _find_chromium() and shutil.which("apt-get") and os.geteuid() == 0:
         env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-        for words in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
+        for words in (["update"], ["install", "--yes", "--no-install-recommends", _SHELL]):
             subprocess.run(["apt-get", "-qq", *words], env=env, check=False)
     if not (program := _find_chromium()):
         unavailable("install Chromium, or name it in DRAWBAR_TEST_CHROMIUM")

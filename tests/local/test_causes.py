@@ -31,7 +31,7 @@ def cause_and_remedy(done):
     ("packages", "command", "expected"),
     [
         ("torch", f"{TORCHRUN} loader", ["KeyError: 'label'", "in rank 1", "in __getitem__"]),
-        ("torch", f"{TORCHRUN} killed", ["(ProcessKilled)", "in rank 1", "If memory ran out"]),
+        long("torch", f"{TORCHRUN} killed", ["(ProcessKilled)", "in rank 1", "If memory ran out"]),
         long("torch", f"{TORCHRUN} raise", [OWN, "in rank 1", "failing.py:", "in fail."]),
         long("torch", f"{TORCHRUN} loader-killed", ["(DataLoaderKilled)", "num_workers=0"]),
         long("torch", f"{TORCHRUN} segfault", ["SIGSEGV", "in rank 1", "PYTHONFAULTHANDLER"]),

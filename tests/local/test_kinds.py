@@ -30,7 +30,7 @@ for os.environ["TF_CONFIG"] in json.load(sys.stdin):
         ("xgboost", "xgboost/job.yaml", 3),
         ("xgboost", "xgboost/lightgbm.yaml", 3),
         ("jax", "jax/job.yaml", 2),
-        ("paddle", "paddle/job.yaml", 2),
+        pytest.param("paddle", "paddle/job.yaml", 2, marks=pytest.mark.long),
         pytest.param("torch", "pytorch/elastic.yaml", 2, marks=pytest.mark.long),
     ],
 )

@@ -1,5 +1,7 @@
 """How far one job can lead the operator: in size, beyond its namespace, and in rights."""
 
+import contextlib
+
 import pytest
 
 from drawbar.model.job import MAX_REPLICAS
@@ -38,20 +40,26 @@ def test_a_large_job_is_read_again_once_others_have_taken_its_place_in_memory(us
     user.kubelet.start("job-master-0")
     assert variables(user.kubelet.pod("job-master-0"))["V01000"] == "000000001000"
     user.wait_for("Running")
-    for name in "abcde":
-        other = pytorch(name, workers=0, suspend=True)
-        [container] = other["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"][
-            "containers"
-        ]
-        container["args"] = ["x" * 1_000_000]
-        user.server.create(jobs, other)
-        user.wait_for("Suspended", name)
+
+    def was_read_again():
+        return ("get", user.path()) in [(r["verb"], r["requestURI"]) for r in user.requests()]
+
+    # Any pass over the job, such as a timer's, makes it a recent one again. So try a few times.
+    for turn in range(5):
+        for name in (f"{letter}{turn}" for letter in "abcde"):
+            other = pytorch(name, workers=0, suspend=True)
+            template = other["spec"]["pytorchReplicaSpecs"]["Master"]["template"]
+            template["spec"]["containers"][0]["args"] = ["x" * 1_000_000]
+            user.server.create(jobs, other)
+            user.wait_for("Suspended", name)
+        woken = {"metadata": {"labels": {"turn": str(turn)}}}
+        user.server.patch(f"{user.core}/pods/job-master-0", woken)
+        with contextlib.suppress(AssertionError):
+            if eventually(was_read_again, 5):
+                break
     user.kubelet.exit("job-master-0")
     assert user.wait_for("Succeeded")["replicaStatuses"]["Master"]["succeeded"] == 1
-    asked = [
-        (r["verb"], r["objectRef"]["resource"], r["objectRef"].get("name")) for r in user.requests()
-    ]
-    assert ("get", "pytorchjobs", "job") in asked
+    assert was_read_again()
     user.kubectl("delete", "pytorchjobs", "--all")
 
 

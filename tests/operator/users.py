@@ -4,6 +4,7 @@ import json
 import time
 
 from tests.support.kubelet import Kubelet
+from tests.support.operator import create_job
 from tests.support.waiting import eventually
 
 WRITES = {"create", "update", "patch", "delete"}
@@ -55,8 +56,8 @@ class User:
         return self.kubectl("apply", "-f", "-", input=f"---\n{text}", check=check)
 
     def run(self, manifest):
-        """Apply a PyTorchJob and start its pods, master first."""
-        self.apply(manifest)
+        """Create a PyTorchJob and start its pods, master first."""
+        create_job(self.server, self.namespace, manifest)
         name = manifest["metadata"]["name"]
         for key, spec in manifest["spec"]["pytorchReplicaSpecs"].items():
             self.kubelet.start(*(f"{name}-{key.lower()}-{n}" for n in range(spec["replicas"])))

@@ -42,7 +42,7 @@ def kubernetes_bin() -> Path:
 
 def go_settings() -> dict[str, str]:
     """For servers, which inherit nothing else of the environment."""
-    return {"GOGC": os.environ.get("GOGC", "100")}
+    return {name: os.environ[name] for name in ("GOGC", "GOMAXPROCS") if name in os.environ}
 
 
 def free_ports(count: int) -> list[int]:
@@ -302,6 +302,8 @@ class ApiServer:
             f"--initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}",
             "--unsafe-no-fsync",
+            "--heartbeat-interval=500",  # it has no peer, and an idle tick costs CPU
+            "--election-timeout=2500",
         ]
         self._spawn("etcd", flags)
         self._leave_first_revision()

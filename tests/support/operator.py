@@ -12,6 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from drawbar.apis.registry import APIS
+from drawbar.common.merge import merged
 from tests.support.apiserver import ApiServer, free_ports
 from tests.support.waiting import eventually
 
@@ -31,6 +32,14 @@ def install_crds(server, *kinds):
     for line in applied.stdout.split():
         plural, _, group = line.partition("/")[2].partition(".")
         eventually(partial(server.find, f"/apis/{group}/{versions[group]}/{plural}"), 60)
+
+
+def create_job(server, namespace, manifest):
+    """What `kubectl apply` does with a new job, for which it would first parse the CRD's schema."""
+    saved = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(manifest)}
+    plural = APIS[manifest["kind"]].kind.plural
+    path = f"/apis/{manifest['apiVersion']}/namespaces/{namespace}/{plural}?fieldValidation=Strict"
+    server.create(path, merged(manifest, {"metadata": {"annotations": saved}}))
 
 
 @pytest.fixture(scope="session")

@@ -3,22 +3,7 @@
 import pytest
 
 from tests.support.cluster.cluster import Cluster
-from tests.support.cluster.machine import why_no_cluster
-from tests.support.cluster.mesh import MESHED, install_mesh
-
-
-@pytest.fixture(scope="session")
-def cluster():
-    if reason := why_no_cluster():
-        pytest.skip(reason)
-    with Cluster() as cluster:
-        yield cluster
-
-
-@pytest.fixture(scope="session")
-def mesh(cluster):
-    """From now on, the stand-in for Istio injects the pods that Istio would."""
-    install_mesh(cluster)
+from tests.support.cluster.mesh import MESHED
 
 
 @pytest.fixture

@@ -36,13 +36,6 @@ def operator_log(cluster, lines=-1) -> str:
     return done.stdout + done.stderr
 
 
-@pytest.fixture(scope="session")
-def drawbar_cluster(cluster):
-    """The `cluster`, with the operator serving every namespace from now on."""
-    install_drawbar(cluster)
-    return cluster
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

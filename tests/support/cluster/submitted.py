@@ -14,6 +14,7 @@ import pytest
 from drawbar.apis.registry import APIS
 from tests.support import jobs
 from tests.support.cluster.images import SHELL_IMAGE
+from tests.support.operator import create_job
 from tests.support.waiting import eventually
 
 PATIENCE = 240  # seconds; scenarios share the cores with one another
@@ -54,7 +55,7 @@ class Submitted:
         self.path = f"/apis/{manifest['apiVersion']}/namespaces/{namespace}/{plural}/{self.name}"
         self.resource = f"{plural}/{self.name}"
         if not is_applied:
-            cluster.apply(namespace, manifest)
+            create_job(cluster, namespace, manifest)
 
     def kubectl(self, *args, **options):
         return self.cluster.kubectl("-n", self.namespace, *args, **options)
