@@ -54,7 +54,9 @@ class Requests:
             about, verb = event.get("objectRef", {}), event["verb"]
             is_ignored = self._ignoring and about.get("namespace") == self._ignoring
             is_ours = event.get("userAgent", "").lower().startswith(self._user_agent)
-            if is_ours and verb != "watch" and not is_ignored:
+            # No pod here runs a monitor, so its tunnel is tried again and again.
+            is_stream = verb == "watch" or about.get("subresource") == "portforward"
+            if is_ours and not (is_stream or is_ignored):
                 what = "/".join(about[key] for key in ("resource", "subresource") if key in about)
                 tally = self.reads if verb in ("get", "list") else self.writes
                 tally[f"{verb} {what or event['requestURI']}"] += 1

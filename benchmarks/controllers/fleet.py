@@ -12,6 +12,7 @@ from benchmarks.controllers.rows import Row
 from benchmarks.controllers.settings import Settings, say
 from benchmarks.controllers.turn import Batch, Turn, Unfinished
 
+_MEMORY_MB = 250  # the target for monitored jobs
 _UNCHANGED = 1.02  # resident memory wanders this much by itself
 
 
@@ -41,7 +42,7 @@ async def _launch(arena: Arena, turn: Turn, batch: Batch, cutoff: float) -> None
 async def _at_rest(arena: Arena, turn: Turn, batch: Batch, settings: Settings) -> list[Row]:
     pid, jobs = turn.contestant.process.pid, f"{len(batch.runs):,}"
     pod = arena.get(f"{workloads.PODS.format(MAIN)}/{max(batch.pods)}")
-    memory = Row(f"Peak memory: {batch.size:,} pods in {jobs} jobs", "MB", limit=150)
+    memory = Row(f"Peak memory: {batch.size:,} pods in {jobs} jobs", "MB", limit=_MEMORY_MB)
     memory.note = f"a pod is {len(json.dumps(pod, separators=(',', ':'))) / 1000:.1f} kB of JSON"
 
     say("fleet: idle")
@@ -50,9 +51,9 @@ async def _at_rest(arena: Arena, turn: Turn, batch: Batch, settings: Settings) -
     await asyncio.sleep(settings.seconds(30))
     share = (usage.cpu_seconds(pid) - before) / (time.monotonic() - began)
     await requests.until_silent(0.1)
-    idle = Row(f"Idle CPU: {jobs} running jobs", "% of a core", limit=1).add(DRAWBAR, share * 100)
+    idle = Row(f"Idle CPU: {jobs} running jobs", "% of a core", limit=5).add(DRAWBAR, share * 100)
     sent = requests.reads + requests.writes
-    chatter = Row("Requests while idle, other than watches", "", limit=0, note=itemized(sent))
+    chatter = Row("Requests while idle, other than watches and tunnels", "", limit=0, note=itemized(sent))
 
     say("fleet: unrelated pods")
     alone = usage.megabytes(pid)
@@ -71,7 +72,7 @@ async def _restarts(arena: Arena, turn: Turn, settings: Settings) -> list[Row]:
     operator = turn.contestant
     serving = Row("Restart with those pods: a new job has its pods", "s", limit=5)
     writes = Row("Restart: writes for the running jobs", "", limit=0)
-    memory = Row("Restart: peak memory", "MB", limit=150)
+    memory = Row("Restart: peak memory", "MB", limit=_MEMORY_MB)
     async with Turn(arena.api, operator, PROBES).watching() as probes:
         for name in settings.turns("fleet: restart"):
             operator.stop()

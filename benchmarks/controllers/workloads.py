@@ -29,8 +29,6 @@ def pytorch_job(name: str, size: int, *, realistic: bool = False) -> Manifest:
     role = {"restartPolicy": "Never", "template": template(name, realistic=realistic)}
     roles = {"Master": {"replicas": 1, **role}, "Worker": {"replicas": size - 1, **role}}
     head = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": name}}
-    if realistic:  # they stay Running, and no pod runs to answer a tunnel; see monitored_jobs.py
-        head["metadata"]["annotations"] = {"drawbar/monitor": "false"}
     return {**head, "spec": {"pytorchReplicaSpecs": roles}}
 
 

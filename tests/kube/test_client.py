@@ -97,12 +97,12 @@ async def test_a_page_that_is_too_large_is_asked_for_in_smaller_ones(client, pro
 
 
 async def test_metadata_only_leaves_the_content_behind(client, namespace):
-    await client.create(CONFIG_MAPS, namespace, config_map("a", big="x"))
+    made = await client.create(CONFIG_MAPS, namespace, config_map("a", big="x"), metadata_only=True)
     async with client.watch(CONFIG_MAPS, namespace, metadata_only=True) as events:
         _, watched = await anext(events)
     got = await client.get(CONFIG_MAPS, namespace, "a", metadata_only=True)
     listing = await client.list(CONFIG_MAPS, namespace, metadata_only=True, decode=bytes)
-    for found in map(json.loads, [watched, got, *listing.items]):
+    for found in map(json.loads, [made, watched, got, *listing.items]):
         assert found["metadata"]["name"] == "a"
         assert "data" not in found
 

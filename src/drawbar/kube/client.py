@@ -123,10 +123,17 @@ class Client(Transport):
                 return Listing(items, page.metadata.resource_version)
 
     async def create(
-        self, resource: Resource, namespace: str | None, body: Body, *, dry_run: bool = False
+        self,
+        resource: Resource,
+        namespace: str | None,
+        body: Body,
+        *,
+        dry_run: bool = False,
+        metadata_only: bool = False,
     ) -> bytes:
         """If an answer is lost, a retry may raise AlreadyExists with `maybe_applied` set."""
         request = _write("create", "POST", resource, namespace, None, body)
+        request.accept = _METADATA if metadata_only else JSON
         request.query = {"dryRun": "All" if dry_run else None}
         request.repeatable = dry_run or bool((body.get("metadata") or {}).get("name"))
         return await self._send(request)

@@ -13,6 +13,7 @@ from drawbar.kube.client import Client
 from drawbar.lifecycle.actions import Action, Create, Delete, DeleteJob, OpenGate, StopPod, Update
 from drawbar.lifecycle.objects.updates import update_patch
 from drawbar.model import labels
+from drawbar.model.env_sources import CONFIG_MAP
 from drawbar.model.job import Job
 from drawbar.model.kind import Manifest
 from drawbar.model.observed import NAME_TAKEN, Child
@@ -97,7 +98,9 @@ class Writer:
         kind, name = manifest["kind"], manifest["metadata"]["name"]
         cache, is_new = self._children[kind], True
         try:
-            body = await self._client.create(cache.resource, job.namespace, manifest)
+            body = await self._client.create(
+                cache.resource, job.namespace, manifest, metadata_only=kind == CONFIG_MAP
+            )
         except errors.NotFound as error:
             if kind != "PodGroup" or cache.state is not State.MISSING:
                 raise
