@@ -118,8 +118,7 @@ def _role_rules(kind: V1Kind, role: RoleKind) -> Iterator[Manifest]:
         yield _on_create(test, f"has no {role.name}; add one, with replicas: 1")
 
 
-def container_rules(kind: V1Kind) -> list[Manifest]:
-    """Rules without `oldSelf`, which the API server skips while the containers are unchanged."""
+def container_rules(kind: V1Kind, *, is_listed: bool) -> list[Manifest]:
     tests = {
         "size(self) > 0": "is empty; add a container with an image",
         "self.all(c, has(c.image) && c.image != '')": (
@@ -130,7 +129,11 @@ def container_rules(kind: V1Kind) -> list[Manifest]:
         tests[f"size(self) <= 1 || self.exists(c, c.name == '{kind.container}')"] = (
             f"has none named {kind.container}; give that name to the one that trains"
         )
-    return [{"rule": test, "message": message} for test, message in tests.items()]
+    if is_listed:  # an entry of a list of roles has no old value
+        return [{"rule": test, "message": message} for test, message in tests.items()]
+    # The server lets unchanged values pass by itself, but before 1.33 not in a status write.
+    unchanged = "oldSelf.hasValue() && oldSelf.value() == self"
+    return [_transition(f"{test} || {unchanged}", message, "") for test, message in tests.items()]
 
 
 ROLE_LIST_RULES = [

@@ -131,5 +131,5 @@ def _spec(kind: V1Kind, version: str) -> Manifest:
         pod["ephemeralContainers"] = {**list_of(ANY_OBJECT), "maxItems": 0}
     containers = pod["containers"]
     containers["maxItems"] = _MAX_CONTAINERS
-    containers[RULES] = crd_rules.container_rules(kind)
+    containers[RULES] = crd_rules.container_rules(kind, is_listed=is_listed)
     return spec
