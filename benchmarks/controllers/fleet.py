@@ -53,7 +53,9 @@ async def _at_rest(arena: Arena, turn: Turn, batch: Batch, settings: Settings) -
     await requests.until_silent(0.1)
     idle = Row(f"Idle CPU: {jobs} running jobs", "% of a core", limit=5).add(DRAWBAR, share * 100)
     sent = requests.reads + requests.writes
-    chatter = Row("Requests while idle, other than watches and tunnels", "", limit=0, note=itemized(sent))
+    chatter = Row(
+        "Requests while idle, other than watches and tunnels", "", limit=0, note=itemized(sent)
+    )
 
     say("fleet: unrelated pods")
     alone = usage.megabytes(pid)

@@ -29,7 +29,7 @@ from tests.apis.samples import (
     read,
     role,
 )
-from tests.support.apiserver import RequestFailed
+from tests.support.apiserver import NEWEST, VERSION, RequestFailed
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
@@ -47,6 +47,7 @@ def refusal(call, *args):
     return ""
 
 
+@pytest.mark.skipif(VERSION != NEWEST, reason="it is taken from the newest")
 def test_the_shipped_pod_schema_is_the_api_server_s(server):
     assert pod_template() == pod_template_schema(server), "run scripts/generate_pod_schema.py"
 

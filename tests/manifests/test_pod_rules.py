@@ -16,7 +16,7 @@ from tests.apis.samples import TRAINER, WORKER, pytorch
 from tests.cli.test_files import drawbar, problems
 from tests.manifests.test_mangled import JUNK, places
 from tests.support import jobs
-from tests.support.apiserver import RequestFailed
+from tests.support.apiserver import NEWEST, VERSION, RequestFailed
 from tests.support.mpi import mpi
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -59,6 +59,7 @@ def test_a_stored_job_is_not_failed_by_these_rules():
 
 
 @pytest.mark.apiserver
+@pytest.mark.skipif(VERSION != NEWEST, reason="the rules are those of the newest")
 def test_the_api_server_agrees(apiserver, namespace):
     def is_refused(field, value):
         job = read_job(job_with(field, value))

@@ -6,7 +6,7 @@ import pytest
 
 from drawbar.common.quantities import parse_quantity
 from drawbar.model.quotas import PodDefaults, object_usage, pod_usage, read_quota, with_defaults
-from tests.support.apiserver import RequestFailed
+from tests.support.apiserver import NEWEST, VERSION, RequestFailed
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
@@ -156,6 +156,7 @@ def test_admission_charges_what_the_model_says(apiserver, names, limits, pods):
     for scope in SCOPES:
         place.add_quota(["pods"], **scope)
     place.wait_for_admission()
-    for spec in pods:
+    # An older server drops a pod's own `resources`.
+    for spec in (each for each in pods if VERSION == NEWEST or "resources" not in each):
         place.compare("pods", spec, pod_usage(with_defaults(spec, PodDefaults(ranges))))
     place.compare("services", {"clusterIP": "None"}, object_usage("services"))

@@ -125,7 +125,9 @@ def test_suspension_counts_pods_until_they_are_gone_and_resumes_with_new_templat
     eventually(lambda: not any(r.get("active") for r in user.status()["replicaStatuses"].values()))
     eventually(lambda: user.names("services") == [])
 
-    status = user.run(pytorch(suspend=False, pod_spec={"nodeSelector": {"pool": "spot"}}))
+    user.apply(pytorch(suspend=False, pod_spec={"nodeSelector": {"pool": "spot"}}))
+    user.kubelet.start(MASTER, WORKER)
+    status = user.wait_for("Running")
     assert user.kubelet.pod(WORKER)["spec"]["nodeSelector"] == {"pool": "spot"}
     assert not status.get("retries")
 

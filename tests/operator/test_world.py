@@ -21,6 +21,7 @@ from drawbar.operator.observe.children import Children
 from drawbar.operator.observe.decoding import decode_pod
 from drawbar.operator.observe.job_cache import JobCache
 from drawbar.operator.options import Options
+from tests.support.apiserver import NEWEST, VERSION
 from tests.support.jobs import manifest, role
 from tests.support.world import EPOCH, World
 
@@ -199,6 +200,7 @@ async def move_pod(rng, pair, name, bindings):
     server.replace(f"{path}/status?fieldManager={manager}", real)
 
 
+@pytest.mark.skipif(VERSION != NEWEST, reason="1.30 dates a forced deletion from the first one")
 async def test_a_watch_shows_the_same_of_pods(server, client):
     rng, pair = random.Random(1), Pair(server, client)
     world, starts, expected = pair.world, [], defaultdict(list)

@@ -26,7 +26,8 @@ from tests.support.pki import Authority
 from tests.support.tools import conda_env
 from tests.support.waiting import eventually
 
-VERSION = os.environ.get("DRAWBAR_TEST_KUBERNETES", "1.34")
+NEWEST = "1.34"
+VERSION = os.environ.get("DRAWBAR_TEST_KUBERNETES", NEWEST)
 PACKAGES = [f"kubernetes-server {VERSION}.*", f"kubernetes-client {VERSION}.*", "etcd"]
 
 # Runs a server until it exits or this process does, however this process ends: the shell
