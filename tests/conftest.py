@@ -54,7 +54,9 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter):
+    yield  # so that this follows the long list of skipped tests
     skipped = [
         each for each in terminalreporter.stats.get("skipped", ()) if "cluster" in each.keywords
     ]

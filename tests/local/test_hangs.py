@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from drawbar.findings.catalogue import FROM_MONITOR
-from tests.local.project import job, role
+from tests.local.project import EXAMPLES, job, role
 from tests.monitor import programs
 from tests.support import hangs
 from tests.support.environments import environment
@@ -37,6 +37,16 @@ def check(project, process, reason, pattern):
 def findings(done):
     names = "|".join(reason.name for reason in FROM_MONITOR)
     return re.findall(f"(?:{names}): .*", done.stdout + done.stderr)
+
+
+@pytest.mark.long
+def test_the_demo_names_its_deadlock_and_recovers(project):
+    done = project.run(EXAMPLES / "pytorch/hang.yaml", "--python", environment("torch"))
+    output = " ".join((done.stdout + done.stderr).split())
+    lines = (EXAMPLES / "pytorch/hang.py").read_text().splitlines()
+    line = next(number for number, text in enumerate(lines, 1) if ".acquire()" in text)
+    assert re.search(rf"for rank 1 .*hang\.py:{line} in load_batch", output)
+    assert output.count("resumed after step 34") == 3
 
 
 def test_a_hang_is_named_and_its_time_out_ends_the_run(project):
