@@ -10,6 +10,7 @@ import pytest
 
 from drawbar.apis.registry import APIS
 from drawbar.install.choices import NAME, OWN_NAMESPACE
+from drawbar.lifecycle.objects.monitor_command import VOLUME
 from tests.support.cluster.cluster import Cluster
 from tests.support.cluster.installed import install_drawbar
 from tests.support.cluster.machine import why_no_cluster
@@ -107,6 +108,10 @@ def containers(job):
     }
 
 
+def has_monitor(job):
+    return VOLUME in [each["name"] for each in job.pods()["master-0"]["spec"]["volumes"]]
+
+
 def tell(job, pod, code):
     job.wait_for_container(pod)
     script = f"echo {code} > /tmp/code"
@@ -154,7 +159,7 @@ def test_no_pod_is_disturbed_and_every_job_ends_rightly(cluster, tmp_path):
     out_of_retries.wait_for("Running")
     succeed(finished)
     result = finished.wait_for("Succeeded")
-    before = [containers(job) for job in running]
+    before = {job: containers(job) for job in running}
 
     install_drawbar(cluster)
     images = ["get", "pods", "-o", "jsonpath={.items[*].spec.containers[*].image}"]
@@ -162,11 +167,15 @@ def test_no_pod_is_disturbed_and_every_job_ends_rightly(cluster, tmp_path):
     resume = '{"spec": {"runPolicy": {"suspend": false}}}'
     suspended.kubectl("patch", suspended.resource, "--type=merge", "-p", resume)
     suspended.wait_for("Running")  # so the new operator serves
-    assert [containers(job) for job in running] == before
+    assert {job: containers(job) for job in running} == before
 
     tell(out_of_retries, "master-0", 1)
     for job in restarted:
         fail_once(job)
+    for job in restarted:
+        job.until(lambda job=job: is_up(job))
+    assert [containers(job) for job in undisturbed] == [before[job] for job in undisturbed]
+    assert (has_monitor(undisturbed[0]), has_monitor(restarted[0])) == (False, True)
     for job in (*undisturbed, suspended, *restarted):
         succeed(job)
     for job in (*undisturbed, suspended, *restarted):
