@@ -28,6 +28,7 @@ test: lint
 	$(PARALLEL) -m "not long"
 
 ## The soak, an upgrade, repeats of what `make test` covers once, and other versions.
+test-long: WORKERS = 3 # with more, the frameworks starve one another
 test-long: .venv/.dev
 	$(PARALLEL) -m long
 	$(MAKE) test-oldest-kubernetes test-newest-python
